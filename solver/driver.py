@@ -19,12 +19,21 @@ UserHeuristic = Callable[[Model], Mapping[str, Any]]
 _BRING_THEIR_OWN_BOUND = ("exact", "fast")
 
 
+class Milestone(NamedTuple):
+    """The best value and the bound, from the moment at which either changed."""
+
+    seconds: float
+    objective: int | None
+    bound: int
+
+
 class Solution(NamedTuple):
     """A result, beside the problem and the answer in the solver's own types, for those who write or explain it."""
 
     result: Result
     problem: Any
     answer: Any
+    history: tuple[Milestone, ...] = ()
 
 
 def solve(kind: ProblemKind, model: Model, options: Options, method: str | UserHeuristic, run: Run) -> Result:
@@ -38,9 +47,14 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
             methods, asked = kind.methods, saved_options(kind, model, options)
         method = check_method(kind, method)
         judge = kind.judge(model, options)
-        best: Incumbent[Any] = Incumbent(
-            judge.evaluate, lambda objective, bound: run.observer.progress(kind.name, objective, bound, judge.unit)
-        )
+        history: list[Milestone] = []
+
+        def on_change(objective: int | None, bound: int) -> None:
+            if not history or (history[-1].objective, history[-1].bound) != (objective, bound):
+                history.append(Milestone(run.elapsed, objective, bound))
+            run.observer.progress(kind.name, objective, bound, judge.unit)
+
+        best: Incumbent[Any] = Incumbent(judge.evaluate, on_change)
         if isinstance(method, str):
             methods[method](judge.problem, best, run)
         else:
@@ -66,7 +80,7 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
             seconds=run.elapsed,
             **fields,
         )
-        return Solution(result, judge.problem, best.answer)
+        return Solution(result, judge.problem, best.answer, tuple(history))
 
 
 def check_method(kind: ProblemKind, method: str | UserHeuristic) -> str | UserHeuristic:

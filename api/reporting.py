@@ -1,0 +1,43 @@
+"""`--report FILE.html`."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..formats.output import check_target, write_whole
+from ..graph.errors import OptsolveError
+from ..model import Model
+from ..solver.driver import Solution
+
+
+class Report:
+    """Made before solving, so that a bad path or a missing extra is refused at once."""
+
+    def __init__(self, target: Path, sources: Iterable[Path]) -> None:
+        check_target(target, (".html", ".htm"), sources)
+        if target.is_dir():
+            raise OptsolveError(f"cannot write `{target}`: it is a folder")
+        if not find_spec("plotly"):
+            raise OptsolveError("a report needs Plotly", hint="pip install 'optsolve[report]'")
+        self._target = target
+
+    def write_solution(self, model: Model, solution: Solution) -> None:
+        from ..report.html.pages import solution_page
+
+        write_whole(self._target, solution_page(model, solution).encode())
+
+    def write_comparison(self, comparison: Any) -> None:
+        from ..report.html.pages import comparison_page
+
+        write_whole(self._target, comparison_page(comparison).encode())
+
+    def write_frontier(self, frontier: Any) -> None:
+        from ..report.html.pages import frontier_page
+
+        write_whole(self._target, frontier_page(frontier).encode())
+
+
+def report_to(target: str | PathLike[str] | None, *sources: Path | None) -> Report | None:
+    return None if target is None else Report(Path(target), filter(None, sources))

@@ -1,0 +1,1 @@
+"""One offline page of pictures, drawn with Plotly."""
