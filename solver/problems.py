@@ -70,12 +70,13 @@ class ProblemKind:
 
 _MEMORY_OPTIONS = ("reuse", "align", "budget")
 _ARENA_OPTIONS = (*_MEMORY_OPTIONS, "keep_inputs")
+_PLAN_OBJECTIVES = ("latency", "throughput", "memory")
 _PLACE_OBJECTIVES = ("hybrid", "communication", "load", "memory", "throughput", "latency")
 
 PROBLEMS = {
     kind.name: kind
     for kind in (
-        ProblemKind("plan", ("latency", "memory"), _MEMORY_OPTIONS, align=16, uses_devices=True, uses_rules=True),
+        ProblemKind("plan", _PLAN_OBJECTIVES, _MEMORY_OPTIONS, align=16, uses_devices=True, uses_rules=True),
         ProblemKind("schedule", ("peak",), _ARENA_OPTIONS, budget_caps_objective=True),
         ProblemKind("allocate", ("arena",), _ARENA_OPTIONS, align=16, budget_caps_objective=True),
         ProblemKind("place", _PLACE_OBJECTIVES, ("weights", "max_imbalance", "pipeline"), uses_devices=True),

@@ -56,6 +56,8 @@ def _relax(
     matches = [candidate.match for candidate in candidates.items]
     graph = relaxed_graph(problem, candidates.items)
     place = relaxed_placement(problem, matches, graph)
+    if problem.options.objective == "throughput":
+        place = replace(place, objective="throughput")
     reworded = _whatever_is_fused if matches else lambda proof: proof
     _largest_op(problem, place, best)
     if not is_for_memory or best.answer is None:

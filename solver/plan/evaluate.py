@@ -11,14 +11,19 @@ from .problem import Plan, PlanProblem, Timetable
 
 
 def evaluate(problem: PlanProblem, plan: Plan) -> int:
-    """Nanoseconds until the last kernel ends, or the most bytes on any device."""
+    """Nanoseconds until the last kernel ends or of the busiest device, or the most bytes on any device."""
     timetable = plan.timetable
     check_timetable(timetable)
     _check_packings(problem, plan)
     _check_room(problem, plan)
     if problem.options.objective == "memory":
         return int((timetable.held + plan.heights).max())
-    return timetable.latency
+    return time_cost(problem, timetable)
+
+
+def time_cost(problem: PlanProblem, timetable: Timetable) -> int:
+    """The objective, unless that is `memory`, whose ties it breaks."""
+    return timetable.period if problem.options.objective == "throughput" else timetable.latency
 
 
 def check_timetable(timetable: Timetable) -> None:

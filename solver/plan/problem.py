@@ -12,7 +12,7 @@ from ..allocate.packing.problem import Offsets
 from ..fuse.kernels import FusedGraph, fused_graph
 from ..fuse.problem import FuseProblem, Selection
 from ..options import Options
-from ..place.evaluate import durations, held_bytes, list_schedule
+from ..place.evaluate import busy_times, durations, held_bytes, list_schedule
 from ..place.problem import PlaceProblem
 from .arenas import Arena, Slot, arenas_of
 
@@ -52,6 +52,11 @@ class Timetable:
     @property
     def latency(self) -> int:
         return int(self.end.max(initial=0))
+
+    @cached_property
+    def period(self) -> int:
+        """Nanoseconds that the busiest device spends on each sample."""
+        return int(busy_times(self.kernels.place, self.device).max())
 
     @cached_property
     def held(self) -> Ints:

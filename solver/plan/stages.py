@@ -24,7 +24,7 @@ from ..run import Run
 from ..schedule.evaluate import evaluate as evaluate_order
 from ..schedule.methods import METHODS as SCHEDULERS
 from .baseline import single_devices
-from .evaluate import arena_room
+from .evaluate import arena_room, time_cost
 from .problem import Kernels, Plan, PlanProblem, Timetable
 
 P = TypeVar("P")
@@ -135,6 +135,8 @@ class _Attempt:
         Such a device then gets what the placer counted there, less the overflow, and the kernels are placed again.
         """
         place = replace(self._kernels.place, memory=memory)
+        if self._problem.options.objective == "throughput":
+            place = replace(place, objective="throughput")
         for _ in range(_FEEDBACK_ROUNDS):
             found, self._reports["place"] = _stage(
                 "place", PLACERS[self._method], evaluate_placement, place, run.share(0.8)
@@ -154,7 +156,9 @@ class _Attempt:
         room = np.minimum(arena_room(self._problem, quickest), memory - quickest.held)
         overflows: list[Ints] = []
         for timetable in self._timetables(quickest, run):
-            is_as_good = self._is_for_memory or timetable.latency <= quickest.latency
+            is_as_good = self._is_for_memory or time_cost(self._problem, timetable) <= time_cost(
+                self._problem, quickest
+            )
             if is_as_good or min(overflow.sum() for overflow in overflows):
                 overflow = np.maximum(self._allocate(timetable, run.share(0.5)).heights - room, 0)
                 overflows += [overflow] * is_as_good
