@@ -1,0 +1,88 @@
+"""Live bytes over time, in the baseline and in the answer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...graph.index import Ints
+from ...model import Model
+from ...solver.allocate.packing.problem import Blocks
+from ...solver.driver import Solution
+from ...solver.plan.baseline import baseline
+from ...solver.plan.problem import Timetable
+from ...solver.schedule.evaluate import memory_by_step
+from ...solver.schedule.problem import Order, ScheduleProblem
+from .arenas import origin_of, packed, step_times
+from .timeline import NANOSECONDS, STEPS
+
+
+class Curve(NamedTuple):
+    """`live[i]` bytes from `times[i]` until the next time; the last is 0. A time repeats if a kernel takes none."""
+
+    device: str | None
+    unit: str
+    times: list[int]
+    live: list[int]
+    ops: tuple[str, ...] = ()
+    """By step, for an order: the op that runs."""
+
+    @property
+    def peak(self) -> int:
+        return max(self.live, default=0)
+
+    @property
+    def peak_time(self) -> int:
+        return self.times[self.live.index(self.peak)] if self.live else 0
+
+
+def memory_after(model: Model, solution: Solution) -> list[Curve]:
+    """One for `schedule` and `allocate`, one for each device of a plan, and none for the other problems."""
+    result, problem, answer = solution
+    if answer is None:
+        return []
+    if result.problem == "schedule":
+        return [_of_order(problem, answer)]
+    if result.problem == "plan":
+        return _of_timetable(answer.timetable)
+    if model.buffer_list:
+        steps, live = _changes(problem)
+        return [Curve(None, STEPS, (steps + origin_of(model)).tolist(), live.tolist())]
+    if result.problem == "allocate":
+        return [_of_blocks(packed(problem, answer)[0], tuple(result.order or ()))]
+    return []
+
+
+def memory_before(model: Model, solution: Solution) -> list[Curve]:
+    """In the given order; for a plan, unfused on one device, if one can hold it. A list of buffers has no before."""
+    result, problem, _ = solution
+    if result.problem == "plan":
+        plan = baseline(problem)
+        return [curve for curve in _of_timetable(plan.timetable) if curve.live] if plan else []
+    if model.buffer_list or result.problem not in ("schedule", "allocate"):
+        return []
+    schedule = problem if result.problem == "schedule" else problem.schedule
+    return [_of_order(schedule, schedule.given_order)]
+
+
+def _of_order(problem: ScheduleProblem, order: Order) -> Curve:
+    ops = tuple(problem.op_names[op] for op in order.tolist())
+    return Curve(None, STEPS, list(range(len(ops) + 1)), [*memory_by_step(problem, order).tolist(), 0], ops)
+
+
+def _of_blocks(blocks: Blocks, ops: tuple[str, ...]) -> Curve:
+    steps, live = _changes(blocks)
+    every = np.arange(max(len(ops), 1) + 1)
+    return Curve(None, STEPS, every.tolist(), np.append(0, live)[np.searchsorted(steps, every, "right")].tolist(), ops)
+
+
+def _of_timetable(timetable: Timetable) -> list[Curve]:
+    rows = zip(timetable.kernels.place.device_names, step_times(timetable), timetable.arenas, strict=True)
+    return [Curve(device, NANOSECONDS, times, _changes(arena.blocks)[1].tolist()) for device, times, arena in rows]
+
+
+def _changes(blocks: Blocks) -> tuple[Ints, Ints]:
+    """Each step at which a block is born or dies, and the live bytes from then on."""
+    steps, step_of = np.unique(np.concatenate((blocks.first, blocks.end)), return_inverse=True)
+    change = np.zeros(len(steps), np.int64)
+    np.add.at(change, step_of, np.concatenate((blocks.size, -blocks.size)))
+    return steps, np.cumsum(change)
