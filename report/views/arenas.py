@@ -37,7 +37,7 @@ class ArenaMap(NamedTuple):
 
 def arenas_of(model: Model, solution: Solution) -> list[ArenaMap]:
     """One for `allocate`, one for each device of a plan, and none for the other problems."""
-    result, problem, answer = solution
+    result, problem, answer = solution.result, solution.problem, solution.answer
     if answer is None or result.problem not in ("allocate", "plan"):
         return []
     if result.problem == "plan":

@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 def groups_of(model: Model, solution: Solution) -> list[Group]:
     """In the order of the result's `groups`."""
-    result, problem, answer = solution
+    result, problem, answer = solution.result, solution.problem, solution.answer
     devices = model.hardware.devices
     if not result.groups:
         return []

@@ -37,7 +37,7 @@ class Curve(NamedTuple):
 
 def memory_after(model: Model, solution: Solution) -> list[Curve]:
     """One for `schedule` and `allocate`, one for each device of a plan, and none for the other problems."""
-    result, problem, answer = solution
+    result, problem, answer = solution.result, solution.problem, solution.answer
     if answer is None:
         return []
     if result.problem == "schedule":
@@ -54,7 +54,7 @@ def memory_after(model: Model, solution: Solution) -> list[Curve]:
 
 def memory_before(model: Model, solution: Solution) -> list[Curve]:
     """In the given order; for a plan, unfused on one device, if one can hold it. A list of buffers has no before."""
-    result, problem, _ = solution
+    result, problem = solution.result, solution.problem
     if result.problem == "plan":
         plan = baseline(problem)
         return [curve for curve in _of_timetable(plan.timetable) if curve.live] if plan else []

@@ -60,7 +60,7 @@ class Timeline(NamedTuple):
 
 def timeline_of(model: Model, solution: Solution) -> Timeline | None:
     """None without an answer, and for a list of buffers."""
-    result, problem, answer = solution
+    result, problem, answer = solution.result, solution.problem, solution.answer
     graph = model.graph
     if answer is None or model.buffer_list:
         return None
