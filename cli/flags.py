@@ -5,10 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_INPUT, _PROBLEM, _SEARCH, _OUTPUT = "Input", "Problem", "Search", "Output"
+_INPUT, _PROBLEM, _SEARCH, _SWEEP, _OUTPUT = "Input", "Problem", "Search", "Sweep", "Output"
 
 File = Annotated[
     Path, Argument(metavar="FILE", help="A model: .gdl, .onnx, .tflite or .pt2.", show_default=False, readable=False)
+]
+Files = Annotated[
+    list[Path],
+    Argument(metavar="FILE...", help="Models: .gdl, .onnx, .tflite or .pt2.", show_default=False, readable=False),
+]
+Dims = Annotated[
+    list[str] | None,
+    Option("--dim", metavar="NAME=N,...", help="Bind a symbolic size, or sweep over several.", rich_help_panel=_INPUT),
 ]
 Dim = Annotated[list[str] | None, Option(metavar="NAME=N", help="Bind a symbolic size.", rich_help_panel=_INPUT)]
 GraphName = Annotated[str | None, Option(metavar="NAME", help="Choose among a file's graphs.", rich_help_panel=_INPUT)]
@@ -67,6 +75,24 @@ TimeLimit = Annotated[str, Option(metavar="TIME", help="Then give the best answe
 Workers = Annotated[int | None, Option(metavar="N", help="Threads; one a core by default.", rich_help_panel=_SEARCH)]
 Seed = Annotated[int, Option(metavar="N", help="For the randomised searches.", rich_help_panel=_SEARCH)]
 
+DeviceSets = Annotated[
+    list[str] | None,
+    Option(
+        "--device-set", metavar="FILE|NAME,...", help="One choice of devices; repeat for each.", rich_help_panel=_SWEEP
+    ),
+]
+Jobs = Annotated[
+    int | None, Option("--jobs", "-j", metavar="N", help="Run in this many processes.", rich_help_panel=_SWEEP)
+]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster.", rich_help_panel=_SWEEP)]
+Rows = Annotated[
+    Path | None,
+    Option(metavar="FILE.jsonl", help="Save rows as they finish, and resume from them.", rich_help_panel=_SWEEP),
+]
+
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Draw the answer in one offline page.", rich_help_panel=_OUTPUT)
+]
 Json = Annotated[bool, Option("--json", metavar="", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)]
 Output = Annotated[
     Path | None,

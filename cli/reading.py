@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..graph.errors import OptsolveError
 
 if TYPE_CHECKING:
+    from ..api.sweep.cases import Inputs
     from ..model import Model
 
 _BINDING = re.compile(r"\s*(.*\S)\s*=\s*(-?[0-9]{1,30})\s*")
@@ -39,6 +40,36 @@ def read_model(
 
     # A converted copy has the saved sizes written in.
     return dropping_unknown(read, {**saved.get("dims", {}), **stated}, saved.get("dims", {}).keys() - stated.keys())
+
+
+def sweep_inputs(
+    dim: Iterable[str] | None,
+    graph: str | None,
+    devices: Sequence[str] | None,
+    device_sets: Iterable[str] | None,
+    rules: Sequence[str] | None,
+    profile: Sequence[str] | None,
+) -> "Inputs":
+    return {
+        "dims": dict(map(_bindings, dim or ())),
+        "device_sets": [comma_list(names) for names in device_sets or ()],
+        "graph": graph,
+        "devices": devices or (),
+        "rules": rules or (),
+        "profile": profile or (),
+    }
+
+
+def comma_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _bindings(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    found = [_BINDING.fullmatch(f"{name}={size}") for size in comma_list(sizes)]
+    if not found or not all(found):
+        raise OptsolveError(f"cannot read `--dim {text}`", hint="write it like --dim batch=1 or --dim batch=1,2,4")
+    return name.strip(), [int(parts[2]) for parts in found if parts]
 
 
 def dims_of(dim: Iterable[str] | None) -> dict[str, int]:
