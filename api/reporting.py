@@ -9,6 +9,7 @@ from typing import Any
 from ..formats.output import check_target, write_whole
 from ..graph.errors import OptsolveError
 from ..model import Model
+from ..report.html.panel import Page
 from ..solver.driver import Solution
 
 
@@ -24,19 +25,24 @@ class Report:
         self._target = target
 
     def write_solution(self, model: Model, solution: Solution) -> None:
-        from ..report.html.pages import solution_page
+        from ..report.html.solution import solution_page
 
-        write_whole(self._target, solution_page(model, solution).encode())
+        self._write(solution_page(model, solution))
 
     def write_comparison(self, comparison: Any) -> None:
-        from ..report.html.pages import comparison_page
+        from ..report.html.comparison import comparison_page
 
-        write_whole(self._target, comparison_page(comparison).encode())
+        self._write(comparison_page(comparison.to_dict()))
 
     def write_frontier(self, frontier: Any) -> None:
-        from ..report.html.pages import frontier_page
+        from ..report.html.frontier import frontier_page
 
-        write_whole(self._target, frontier_page(frontier).encode())
+        self._write(frontier_page(frontier.to_dict()))
+
+    def _write(self, page: Page) -> None:
+        from ..report.html.document import render
+
+        write_whole(self._target, render(page).encode())
 
 
 def report_to(target: str | PathLike[str] | None, *sources: Path | None) -> Report | None:

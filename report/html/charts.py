@@ -1,0 +1,169 @@
+"""The look that all figures share, and the marks that several of them draw."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ...graph.units import format_nanoseconds
+from ..terminal import printable
+from ..views.timeline import STEPS
+from .panel import Figure
+
+Json = dict[str, Any]
+
+# Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, VERMILION)
+INK, MUTED, GREY, GRID = "#1b2430", "#5b6675", "#a3adba", "#edf0f4"
+
+MOST_BARS = 4_000
+"""Each bar is an element of the page. Past this many in a series, the smallest share one outline."""
+
+_ROW_HEIGHT = 28
+_FONT = 'system-ui, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
+_UNITS = {
+    "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB")),
+    "nanoseconds": (1000, ("ns", "\N{MICRO SIGN}s", "ms", "s")),
+}
+
+
+def text(words: str, most: int = 90) -> str:
+    """Plotly shows the result as it is given: not as tags, entities, `%{...}` templates or `$` mathematics."""
+    words = printable(words)
+    if len(words) > most:
+        words = f"{words[: most // 2]}\N{HORIZONTAL ELLIPSIS}{words[-((most - 1) // 2) :]}"
+    return re.sub("[&<>%$]", lambda found: f"&#{ord(found[0])};", words)
+
+
+def hover(title: str, *lines: str) -> str:
+    return "<br>".join([f"<b>{text(title)}</b>", *(text(line) for line in lines if line)])
+
+
+def listed(names: Sequence[str], most: int = 8) -> list[str]:
+    return [*names[:most], f"and {len(names) - most:,} more"] if len(names) > most + 1 else list(names)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Scale(NamedTuple):
+    """One human unit for a whole axis."""
+
+    divisor: int
+    suffix: str
+
+    @classmethod
+    def of(cls, unit: str, largest: float) -> "Scale":
+        step, names = _UNITS.get(unit, (1, ("",)))
+        power = max(power for power in range(len(names)) if power == 0 or largest >= 2 * step**power)
+        return cls(step**power, f" {names[power]}".rstrip())
+
+    def __call__(self, amounts: Iterable[float | None]) -> list[float | None]:
+        return [None if amount is None else amount / self.divisor for amount in amounts]
+
+    def one(self, amount: float) -> float:
+        return amount / self.divisor
+
+    def axis(self, title: str = "", **more: object) -> Json:
+        return {"ticksuffix": self.suffix, "title": {"text": title}, "rangemode": "tozero", **more}
+
+
+def time_axis(scale: Scale, unit: str, start: int, end: int) -> Json:
+    return scale.axis("step" if unit == STEPS else "time", range=scale([start, max(end, start + 1)]))
+
+
+def during(start: int, end: int, unit: str) -> str:
+    if unit == STEPS:
+        return f"step {start:,}" if end <= start + 1 else f"steps {start:,} to {end - 1:,}"
+    return f"at {format_nanoseconds(start)}, for {format_nanoseconds(end - start)}"
+
+
+def rows_figure(data: list[Json], x: Json, names: Sequence[str], heading: str = "", **more: object) -> Figure:
+    return figure(data, x, rows_axis(names), 100 + _ROW_HEIGHT * len(names), heading, **more)
+
+
+def bars(name: str, lengths: Sequence[object], hovers: Sequence[str], colour: str, **more: object) -> Json:
+    """One for each row of a `rows_figure`."""
+    style = {"type": "bar", "orientation": "h", "width": 0.7, "marker": {"color": colour}}
+    return series(name, lengths, range(len(lengths)), hovers) | style | more
+
+
+def rows_axis(names: Sequence[str]) -> Json:
+    """Rows are numbered from the top, so that names that look like numbers, or alike once cut short, stay apart."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name, 24) for name in names]}
+    return ticks | {"range": [len(names) - 0.5, -0.5], "showgrid": False, "fixedrange": True}
+
+
+def figure(data: list[Json], x: Json, y: Json, height: int, heading: str = "", **more: object) -> Figure:
+    axis = {"type": "linear", "gridcolor": GRID, "zeroline": False, "automargin": True, "exponentformat": "none"}
+    axis |= {"separatethousands": True, "ticklabelstandoff": 5}
+    layout = {
+        "height": height,
+        "margin": {"l": 64, "r": 12, "t": 28, "b": 28},
+        "font": {"family": _FONT, "size": 12, "color": MUTED},
+        "xaxis": axis | {"showline": True, "linecolor": GREY, "tickangle": 0} | x,
+        "yaxis": axis | y,
+        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "showlegend": True,
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "#fff", "bordercolor": GREY, "align": "left", "font": {"color": INK}},
+        "barmode": "overlay",
+    }
+    return Figure(data, layout | more, heading)
+
+
+def series(name: str, x: Sequence[object], y: Sequence[object], hovers: Sequence[str], **more: object) -> Json:
+    named = {"name": text(name, 40), "hovertext": list(hovers), "hoverinfo": "text" if hovers else "skip"}
+    return {"type": "scatter", "mode": "lines", "x": list(x), "y": list(y), **named, **more}
+
+
+def level(name: str, span: Sequence[float | None], height: float, colour: str, dash: str = "dash") -> Json:
+    """A labelled horizontal line, such as a bound."""
+    return series(name, span, [height, height], (), line={"color": colour, "dash": dash, "width": 1.5})
+
+
+def upright(name: str, at: float, rows: int, colour: str) -> Json:
+    """A labelled line down a `rows_figure`."""
+    return series(name, [at, at], [-0.5, rows - 0.5], (), line={"color": colour, "dash": "dash", "width": 1.5})
+
+
+def tint(colour: str, opacity: float) -> str:
+    return "rgba({},{},{},{})".format(*bytes.fromhex(colour[1:]), opacity)
+
+
+class Box(NamedTuple):
+    x: float
+    width: float
+    y: float
+    height: float
+    hover: str
+
+
+def boxes(name: str, items: Sequence[Box], colour: str, hatched: bool = False) -> list[Json]:
+    if not items:
+        return []
+    by_area = sorted(items, key=lambda box: -box.width * box.height)
+    large, small = by_area[:MOST_BARS], by_area[MOST_BARS:]
+    # The edge keeps a box in sight even when it is thinner than a pixel.
+    marker: Json = {"color": tint(colour, 0.55), "line": {"color": colour, "width": 0.6}}
+    if hatched:
+        marker["pattern"] = {"shape": "/", "size": 6, "fgcolor": "#fff", "fillmode": "overlay"}
+    drawn = series(name, [b.width for b in large], [b.y + b.height / 2 for b in large], [b.hover for b in large])
+    drawn |= {"type": "bar", "orientation": "h", "base": [b.x for b in large], "width": [b.height for b in large]}
+    return [drawn | {"marker": marker, "legendgroup": drawn["name"]}, *_outlined(name, small, colour)]
+
+
+def _outlined(name: str, items: Sequence[Box], colour: str) -> list[Json]:
+    """One path for all the boxes, and an unseen line through their centres to answer the pointer."""
+    if not items:
+        return []
+    shared = {"legendgroup": text(name, 40), "showlegend": False}
+    x = [value for b in items for value in (b.x, b.x + b.width, b.x + b.width, b.x, None)]
+    y = [value for b in items for value in (b.y, b.y, b.y + b.height, b.y + b.height, None)]
+    line = {"color": colour, "width": 0.6, "simplify": False}
+    centres = [b.x + b.width / 2 for b in items], [b.y + b.height / 2 for b in items]
+    return [
+        series(name, x, y, (), fill="toself", fillcolor=tint(colour, 0.55), line=line, **shared),
+        series(name, *centres, [b.hover for b in items], mode="none", **shared),
+    ]

@@ -1,0 +1,100 @@
+"""A `Page` as one HTML file that can load nothing else."""
+
+import json
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+
+from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
+
+from ..terminal import printable
+from .panel import Figure, Page, Panel, Part, Table, Tile
+
+_MOST_ROWS = 500
+
+
+def render(page: Page) -> str:
+    has_figures = any(isinstance(part, Figure) for panel in page.panels for part in panel.parts)
+    scripts = [get_plotlyjs(), _asset("draw.js")] if has_figures else []
+    status = f'<span class="status" data-status="{_text(page.status)}">{_text(page.status)}</span>'
+    links = (f'<a href="#panel-{number}">{_text(panel.title)}</a>' for number, panel in enumerate(page.panels))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_policy(scripts)}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{_text(page.subject)}: optsolve {_text(page.command)}</title>
+<style>{_asset("style.css")}</style>
+</head>
+<body>
+<header>
+<p class="command">optsolve {_text(page.command)}</p>
+<h1>{_text(page.subject)} {status if page.status else ""}</h1>
+<dl class="tiles">{"".join(map(_tile, page.tiles))}</dl>
+<nav>{"".join(links)}</nav>
+</header>
+<main>
+{"".join(_panel(number, panel) for number, panel in enumerate(page.panels))}
+</main>
+<footer>{"".join(map(_part, page.footnotes))}</footer>
+{"".join(f"<script>{script}</script>" for script in scripts)}
+</body>
+</html>
+"""
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _policy(scripts: list[str]) -> str:
+    """Only these very scripts may run. Plotly styles its charts inline, and saves pictures through blobs."""
+    hashes = " ".join(f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'" for script in scripts)
+    allowed = f"script-src {hashes}; " if scripts else ""
+    return f"default-src 'none'; {allowed}style-src 'unsafe-inline'; img-src data: blob:; form-action 'none'"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _tile(tile: Tile) -> str:
+    label, value, remark = map(_text, tile)
+    return f'<div><dt>{label}</dt><dd class="value">{value}</dd><dd>{remark}</dd></div>'
+
+
+def _panel(number: int, panel: Panel) -> str:
+    caption = f'<p class="caption">{_text(panel.caption)}</p>' if panel.caption else ""
+    parts = "".join(map(_part, panel.parts))
+    return f'<section id="panel-{number}"><h2>{_text(panel.title)}</h2>{caption}{parts}</section>\n'
+
+
+def _part(part: Part) -> str:
+    if isinstance(part, Figure):
+        return _figure(part)
+    return _table(part) if isinstance(part, Table) else f"<p>{_text(part)}</p>"
+
+
+def _figure(figure: Figure) -> str:
+    # Without a `<`, nothing in the JSON can end its script element.
+    content = json.dumps({"data": figure.data, "layout": figure.layout}, separators=(",", ":"), allow_nan=False)
+    content = content.replace("<", r"\u003c")
+    heading = f"<figcaption>{_text(figure.heading)}</figcaption>" if figure.heading else ""
+    chart = f'<div class="chart" style="height:{figure.layout["height"]}px"></div>'
+    return f'<figure>{heading}{chart}<script type="application/json">{content}</script></figure>'
+
+
+def _table(table: Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        kinds = ("text" if column in table.text_columns else "number" for column in range(len(table.header)))
+        return "<tr>" + "".join(f'<{tag} class="{k}">{_text(c)}</{tag}>' for k, c in zip(kinds, cells, strict=True))
+
+    body = "".join(row(cells, "td") for cells in table.rows[:_MOST_ROWS])
+    html = f'<div class="table"><table><thead>{row(table.header, "th")}<tbody>{body}</table></div>'
+    if len(table.rows) > _MOST_ROWS:
+        html += f'<p class="caption">And {len(table.rows) - _MOST_ROWS:,} more, which --json lists.</p>'
+    return f"<details><summary>{_text(table.folded_as)}</summary>{html}</details>" if table.folded_as else html

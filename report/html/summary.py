@@ -1,0 +1,87 @@
+"""The figures of an answer, and why they cannot be lower."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...graph.units import format_amount, format_bytes
+from ...model import Model
+from ...solver.driver import Solution
+from ...solver.incumbent import CUT
+from ...solver.result import Result, gap_between
+from ..terminal import percent
+from .panel import Panel, Part, Table, Tile
+
+_FITS = {"yes": "it fits", "no": "nothing fits, proved", "unknown": "neither met nor ruled out"}
+_TENSORS_UNFOLDED = 6
+
+
+def tiles(result: Result) -> Iterator[Tile]:
+    def amount(count: int) -> str:
+        return format_amount(count, result.unit)
+
+    if result.objective is None:
+        yield Tile(result.options["objective"], "no answer", "none exists" if result.status == "infeasible" else "")
+    else:
+        yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {result.unit}")
+    if (least := result.details.get("least_budget")) is not None:
+        yield Tile("least budget found", format_bytes(least), f"{least:,} bytes")
+    if result.objective is not None or (result.bound and (result.fits or result.status != "infeasible")):
+        yield Tile("lower bound", amount(result.bound), "no answer is below it")
+    if result.gap is not None:
+        yield Tile("gap", percent(result.gap), "the most left to save" if result.gap else "proved optimal")
+    if result.baseline is not None:
+        yield Tile("baseline", amount(result.baseline), _saving(result))
+    if result.fits:
+        yield Tile("budget", format_bytes(result.options["budget"]), _FITS[result.fits])
+    yield Tile("solved in", f"{result.seconds:.3f} s", f"method {result.method}{', interrupted' * result.interrupted}")
+
+
+def _saving(result: Result) -> str:
+    if result.objective is None or not result.baseline:
+        return "the file as given"
+    saved = 1 - result.objective / result.baseline
+    return f"{percent(abs(saved))} {'saved' if saved >= 0 else 'lost'}"
+
+
+def summary(_model: Model, solution: Solution) -> Panel | None:
+    result = solution.result
+    parts = [*_proof(result), *_stages(result), *(f"Warning: {warning}" for warning in result.warnings)]
+    return Panel("Summary", "", parts) if parts else None
+
+
+def _proof(result: Result) -> Iterator[Part]:
+    proof = result.proof
+    if proof["kind"] == "trivial":
+        return
+    opening = "Nothing fits" if result.status == "infeasible" else "No answer is below the bound,"
+    yield f"{opening} because {proof['reason']}."
+    if proof["kind"] == CUT:
+        yield _live_tensors(proof)
+    if conflict := proof.get("conflict"):
+        yield Table(("Relax at least one of these",), [(demand,) for demand in conflict])
+    if CUT in proof:
+        yield f"For a start, {proof[CUT]['reason']}."
+        yield _live_tensors(proof[CUT])
+
+
+def _live_tensors(cut: Mapping[str, Any]) -> Table:
+    rows = [(name, format_bytes(size)) for name, size in cut["tensors"].items()]
+    if cut["scratch"]:
+        rows.append(("its scratch", format_bytes(cut["scratch"])))
+    if cut["others"]:
+        rows.append(("other branches, at their least", format_bytes(sum(cut["others"].values()))))
+    return Table(("live there", "size"), rows, folded_as="What is live there" * (len(rows) > _TENSORS_UNFOLDED))
+
+
+def _stages(result: Result) -> Iterator[Part]:
+    rows = [
+        (
+            stage["problem"],
+            "-" if stage["objective"] is None else format_amount(stage["objective"], stage["unit"]),
+            format_amount(stage["bound"], stage["unit"]),
+            percent(gap_between(stage["objective"], stage["bound"])),
+        )
+        for stage in result.details.get("stages", [])
+    ]
+    if rows:
+        yield Table(("stage", "value", "own bound", "gap"), rows, folded_as="Each stage, against its own bound")
