@@ -37,6 +37,8 @@ class Arena:
     """For every tensor here that takes room, views included, and for scratch."""
     copies: frozenset[str]
     """The tensors whose home is another device."""
+    times: tuple[float, ...]
+    """By step of `blocks`: its nanoseconds. An output is held until infinity."""
 
 
 @dataclass
@@ -64,7 +66,7 @@ class _Contents:
         step = {moment: number for number, moment in enumerate(sorted({*self.first, *self.end}))}
         first, end = (ints(step[moment] for moment in moments) for moments in (self.first, self.end))
         blocks = Blocks(tuple(self.names), first, end, aligned(ints(self.size), align), align)
-        return Arena(blocks, self.block_of, frozenset(self.copies))
+        return Arena(blocks, self.block_of, frozenset(self.copies), tuple(time for time, _ in step))
 
 
 def arenas_of(model: Model, options: Options, slots: list[Slot]) -> list[Arena]:
@@ -87,6 +89,8 @@ class _Storage:
         self._home: dict[str, int] = {}
         self._ready: dict[str, Moment] = {}
         """For the tensors that must be sent to reach another device."""
+    times: tuple[float, ...]
+    """By step of `blocks`: its nanoseconds. An output is held until infinity."""
 
     def load_inputs(self, slots: list[Slot]) -> None:
         """An unpinned input is at home on the first device that reads it, or if none does, on the first of all."""

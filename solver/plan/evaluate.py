@@ -16,13 +16,22 @@ def evaluate(problem: PlanProblem, plan: Plan) -> int:
     check_timetable(timetable)
     _check_packings(problem, plan)
     _check_room(problem, plan)
-    if problem.options.objective == "memory":
-        return int((timetable.held + plan.heights).max())
+    return cost(problem, timetable, plan.heights)
+
+
+def cost(problem: PlanProblem, timetable: Timetable, heights: Ints) -> int:
+    if problem.is_for_bytes:
+        return int((charged_bytes(problem, timetable) + heights).max())
     return time_cost(problem, timetable)
 
 
+def charged_bytes(problem: PlanProblem, timetable: Timetable) -> Ints:
+    """By device: what an objective in bytes counts beside the arena."""
+    return timetable.held * (problem.options.objective == "memory")
+
+
 def time_cost(problem: PlanProblem, timetable: Timetable) -> int:
-    """The objective, unless that is `memory`, whose ties it breaks."""
+    """The objective, unless that is in bytes, whose ties it breaks."""
     return timetable.period if problem.options.objective == "throughput" else timetable.latency
 
 

@@ -1,5 +1,7 @@
 """The joint problem: which kernels, on which devices, when, and at which offsets."""
 
+import copy
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -14,9 +16,14 @@ from ..fuse.problem import FuseProblem, Selection
 from ..options import Options
 from ..place.evaluate import busy_times, durations, held_bytes, list_schedule
 from ..place.problem import PlaceProblem
+from ..run import Run
 from .arenas import Arena, Slot, arenas_of
 
+LARGEST_ARENA = "arena"
+"""An objective that only the search for the least budget uses."""
+
 _LATENCY = Options("latency")
+_PASSES_TO_FINISH = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +93,29 @@ class Plan:
 
 class PlanProblem:
     def __init__(self, model: Model, options: Options) -> None:
+        began = time.perf_counter()
         self.model = model
         self.options = options
         self.fuse = FuseProblem(model, runs_anywhere=True)
         self.place = PlaceProblem.of(model, _LATENCY)
         """For the unfused graph."""
         self.kernels = lru_cache(maxsize=4)(self._kernels)
+        self._pass_seconds = time.perf_counter() - began
+
+    @property
+    def is_for_bytes(self) -> bool:
+        return self.options.objective in ("memory", LARGEST_ARENA)
+
+    def with_budget(self, budget: int | None) -> "PlanProblem":
+        """It shares this problem's matches and kernels, which no budget affects."""
+        other = copy.copy(self)
+        other.options = replace(self.options, budget=budget)
+        return other
+
+    def sparing(self, run: Run) -> Run:
+        """Ends early enough to pack, judge and save a last plan, none of which can be cut short."""
+        spared = _PASSES_TO_FINISH * self._pass_seconds
+        return run.share(1 - spared / max(run.remaining, spared))
 
     def _kernels(self, selection: Selection) -> Kernels:
         """Raises `InvalidAnswerError` if the matches cannot be fused together."""
