@@ -5,10 +5,14 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from ..graph.units import format_amount
+from .display import Displayed, Line, Page, Table, percent
 
 FORMAT = 1
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
+
+DECISIONS = ("order", "offsets", "copies", "devices", "start", "groups")
+"""The fields that make up the answer itself."""
 
 
 def gap_between(objective: int | None, bound: int) -> float | None:
@@ -18,7 +22,7 @@ def gap_between(objective: int | None, bound: int) -> float | None:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Result:
+class Result(Displayed):
     """`status` is `optimal` exactly when `bound == objective`. Fields that a problem does not decide are None."""
 
     problem: str
@@ -54,6 +58,27 @@ class Result:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1)
+
+    def _page(self) -> Page:
+        def figure(name: str, count: int | None) -> list[tuple[str, str]]:
+            return [] if count is None else [(name, format_amount(count, self.unit))]
+
+        yield Line(f"{self.problem} by {self.method}: {self.status}{', interrupted' * self.interrupted}", "bold")
+        figures = [
+            *figure(self.options.get("objective", "objective"), self.objective),
+            *figure("bound", self.bound),
+            ("gap", percent(self.gap)),
+            *figure("baseline", self.baseline),
+            *([("fits the budget", self.fits)] if self.fits else []),
+            ("solved in", f"{self.seconds:.3f} s"),
+        ]
+        yield Table(("", ""), figures)
+        if self.proof["kind"] != "trivial":
+            opening = "Nothing fits" if self.status == "infeasible" else "It cannot be below the bound"
+            yield Line(f"{opening} because {self.proof['reason']}.")
+        if decided := [f"{key} ({len(getattr(self, key)):,})" for key in DECISIONS if getattr(self, key)]:
+            yield Line(f"The answer is in {', '.join(decided)}.")
+        yield from (Line(f"warning: {warning}") for warning in self.warnings)
 
     def __repr__(self) -> str:
         value = "" if self.objective is None else f" {format_amount(self.objective, self.unit)},"

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graph.errors import InvalidAnswerError
+from ..graph.units import format_amount
 from ..model import Model
+from .display import Displayed, Line, Page, printable
 from .fields import required, whole_number
 from .fingerprint import fingerprint
 from .incumbent import CUT, NO_PROOF
@@ -14,8 +16,8 @@ from .options import Options
 from .problems import ProblemKind
 
 
-@dataclass(frozen=True)
-class Verification:
+@dataclass(frozen=True, repr=False)
+class Verification(Displayed):
     """True when the answer holds."""
 
     fault: str | None = None
@@ -28,6 +30,24 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.fault is None
+
+    def __repr__(self) -> str:
+        return f"<Verification {printable(self._verdict)}>"
+
+    @property
+    def _verdict(self) -> str:
+        if not self:
+            return f"rejected: {self.fault}"
+        if self.objective is None:
+            return "verified: nothing fits the budget"
+        return f"verified: the answer is valid and scores {format_amount(self.objective, self.unit)}"
+
+    def _page(self) -> Page:
+        yield Line(self._verdict, "bold")
+        if self.bound is not None:
+            yield Line(f"A bound of {format_amount(self.bound, self.unit)} was recomputed and holds.")
+        elif self:
+            yield Line("Its bound was not checked: that would take a search.")
 
 
 def verify_answer(kind: ProblemKind, model: Model, options: Options, saved: Mapping[str, Any]) -> Verification:

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ...graph.units import format_bytes
+from ...graph.units import format_bytes, format_nanoseconds
 from ...model import Model
+from ..display import Displayed, Line, Page, Table
 from ..options import Options
 from ..schedule.problem import ScheduleProblem
 from .levels import level_plan, op_levels
@@ -17,7 +18,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Analysis:
+class Analysis(Displayed):
     """Each part is a plain JSON value. Sizes are bytes and times nanoseconds."""
 
     graph: str
@@ -33,6 +34,22 @@ class Analysis:
     def to_json(self) -> str:
         """On one line: indenting takes several times as long as the analysis."""
         return json.dumps(self.to_dict())
+
+    def _page(self) -> Page:
+        memory, parallel = self.memory, self.parallelism
+        yield Line(f"analysis of {self.graph}", "bold")
+        figures = [
+            ("ops", f"{len(self.profile['ops']):,}", f"in {self.levels['count']:,} levels"),
+            ("peak", format_bytes(memory["peak"]), f"at {memory['peak_at']}" if memory["peak_at"] else ""),
+            ("peak in place", format_bytes(memory["in_place"]["peak"]), ""),
+            ("weights", format_bytes(memory["weights"]), "counted apart"),
+            ("work", f"{self.levels['flops']:,}", "FLOPs"),
+            ("one op at a time", format_nanoseconds(parallel["serial_time"]), f"on {parallel['device']}"),
+            ("critical path", format_nanoseconds(parallel["critical_path"]["by_time"]["time"]), ""),
+            ("speed-up", f"{parallel['speedup']:,.2f}", "at most"),
+        ]
+        yield Table(("", "", ""), figures, text_columns=(0, 2))
+        yield Line("The rest is in memory, levels, parallelism and profile.")
 
     def __repr__(self) -> str:
         return f"<Analysis {self.graph}: {len(self.profile['ops'])} ops, peak {format_bytes(self.memory['peak'])}>"
