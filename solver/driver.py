@@ -1,7 +1,7 @@
 """Runs one method on one problem, and turns what it found into a `Result`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from ..graph.errors import InvalidAnswerError, unknown_choice
@@ -27,13 +27,18 @@ class Milestone(NamedTuple):
     bound: int
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Solution:
     """A result, beside the problem and the answer in the solver's own types, for those who write or explain it."""
 
     result: Result
     problem: Any
     answer: Any
     history: tuple[Milestone, ...] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        """Unpacks as `result, problem, answer`."""
+        return iter((self.result, self.problem, self.answer))
 
 
 def solve(kind: ProblemKind, model: Model, options: Options, method: str | UserHeuristic, run: Run) -> Result:
