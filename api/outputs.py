@@ -51,7 +51,7 @@ class _FusedOnnx(Writer):
 class _Answered(Writer):
     def write(self, solution: Solution) -> list[str]:
         if solution.result.objective is None:
-            return [f"there is no answer, so nothing was written for `{self._target}`"]
+            return [_nothing_written(self._target)]
         return self._write_answer(solution.result)
 
     @abstractmethod
@@ -79,6 +79,50 @@ class _PinnedGdl(_Answered):
         return []
 
 
+class _Picture(Writer):
+    """It also shows an order that misses its budget, since its peak is then what the user wants to see."""
+
+    def __init__(self, model: Model, target: Path, check: bool) -> None:
+        if model.buffer_list:
+            raise OptsolveError(f"cannot write `{target}`: a list of buffers has no ops to draw", hint="use --report")
+        super().__init__(model, target, check)
+
+    def write(self, solution: Solution) -> list[str]:
+        if solution.answer is None:
+            return [_nothing_written(self._target)]
+        write_whole(self._target, self._text(solution).encode())
+        return self._notes(solution.result)
+
+    @abstractmethod
+    def _text(self, solution: Solution) -> str: ...
+
+    def _notes(self, result: Result) -> list[str]:
+        return []
+
+
+class _Dot(_Picture):
+    def _text(self, solution: Solution) -> str:
+        from ..report.dot import answer_dot
+
+        return answer_dot(self.model, solution)
+
+
+class _Trace(_Picture):
+    def _text(self, solution: Solution) -> str:
+        from ..report.trace import answer_trace
+
+        return answer_trace(self.model, solution)
+
+    def _notes(self, result: Result) -> list[str]:
+        if result.problem == "place" and result.start is None:
+            return ["this objective sets no start times, so the trace shows one sample, run in the given order"]
+        return []
+
+
+def _nothing_written(target: Path) -> str:
+    return f"there is no answer, so nothing was written for `{target}`"
+
+
 def _format_writer(module: str, name: str, can_check: bool = False) -> type[Writer]:
     """For a class under `formats` that writes from the result alone. It is imported only when it is used."""
 
@@ -103,6 +147,8 @@ _WRITERS: dict[tuple[str, str], type[Writer]] = {
     ("allocate", ".tflite"): _format_writer("tflite.write", "PlanWriter", True),
     ("allocate", ".csv"): _format_writer("buffer_lists", "OffsetWriter"),
     ("allocate", ".h"): _format_writer("c_header", "HeaderWriter"),
+    **{(problem, ".dot"): _Dot for problem in PROBLEMS},
+    **{(problem, ".trace"): _Trace for problem in PROBLEMS},
 }
 
 

@@ -12,7 +12,8 @@ from .exits import Exit
 from .reading import read_model
 
 _Target = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write .gdl, .json or .onnx.", rich_help_panel="Output")
+    Path | None,
+    Option("--output", "-o", metavar="FILE", help="Write .gdl, .json, .onnx or .dot.", rich_help_panel="Output"),
 ]
 _Json = Annotated[bool, Option("--json", metavar="", help="Print JSON instead of .gdl.", rich_help_panel="Output")]
 
@@ -27,7 +28,7 @@ def convert(
     rules: flags.Rules = None,
     json: _Json = False,
 ) -> Exit:
-    """Write a model as .gdl, as JSON for other programs, or as ONNX."""
+    """Write a model as .gdl, as JSON for other programs, as ONNX, or as DOT for Graphviz."""
     from ..formats.output import check_target
     from ..formats.save import WRITERS, save
 
@@ -52,7 +53,7 @@ def convert(
 
 def _print_file(content: bytes) -> None:
     """Redirected output is a file, so it is UTF-8 whatever the locale. A terminal gets no control sequences."""
-    from ..report.terminal import printable
+    from ..formats.text import printable
 
     if sys.stdout.isatty():
         print("\n".join(map(printable, content.decode().split("\n"))), end="")

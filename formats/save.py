@@ -17,7 +17,7 @@ def dumps(model: Model) -> str:
 
 
 def save(model: Model, path: FileName) -> None:
-    """Write a `.gdl`, `.json` or `.onnx` file, whole or not at all.
+    """Write a `.gdl`, `.json`, `.onnx` or Graphviz `.dot` file, whole or not at all.
 
     ONNX needs a fully typed graph of standard ops. A weight without a value becomes an input of the ONNX graph.
     """
@@ -40,8 +40,15 @@ def _onnx(model: Model) -> bytes:
     return bytes(export_onnx(model.graph).SerializeToString())
 
 
+def _dot(model: Model) -> bytes:
+    from .dot import dot_text
+
+    return dot_text(model.graph).encode()
+
+
 WRITERS: Mapping[str, Callable[[Model], bytes]] = {
     ".gdl": lambda model: dumps(model).encode(),
     ".json": _json,
     ".onnx": _onnx,
+    ".dot": _dot,
 }

@@ -6,11 +6,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..formats.text import printable as printable
+
 _PIPE_WIDTH = 10_000
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def line(text: str, style: str = "") -> Text:

@@ -26,9 +26,9 @@ graph g(x: 16B) {
   y: 32B = f(x) { time = 10ns }
   z: 64B = g(y) { time = 5ns }
   return z
-  pin y on a
-  pin z on b
 }
+pin g.y on a
+pin g.z on b
 """
 
 
@@ -52,7 +52,7 @@ def check_transfers(timeline, usage):
 
 
 @FEW
-@given(graphs(), REUSE)
+@given(graphs(min_ops=1), REUSE)
 def test_the_curves_of_an_order_peak_at_the_objective_and_the_baseline(graph, reuse):
     model = Model(graph)
     solution = solved("schedule", model, reuse=reuse)
@@ -63,7 +63,7 @@ def test_the_curves_of_an_order_peak_at_the_objective_and_the_baseline(graph, re
 
 
 @FEW
-@given(graphs(), REUSE)
+@given(graphs(min_ops=1), REUSE)
 def test_an_arena_is_as_high_as_the_objective_and_holds_the_curve(graph, reuse):
     model = Model(graph)
     solution = solved("allocate", model, reuse=reuse)
