@@ -1,4 +1,4 @@
-"""The commands that judge methods and answers."""
+"""The command that judges a saved answer."""
 
 from dataclasses import asdict
 from json import dumps
@@ -7,67 +7,10 @@ from typing import Annotated
 
 from typer import Argument
 
-from ..solver.problems import PROBLEMS, problem_kind
 from . import flags
+from .comparing import compare as compare
 from .exits import Exit
 from .reading import read_model
-
-
-def compare(
-    problem: Annotated[str, Argument(metavar="PROBLEM", help=f"One of {', '.join(PROBLEMS)}.")],
-    file: flags.File,
-    dim: flags.Dim = None,
-    graph: flags.GraphName = None,
-    devices: flags.Devices = None,
-    profile: flags.Profile = None,
-    rules: flags.Rules = None,
-    objective: flags.Objective = None,
-    reuse: flags.Reuse = None,
-    align: flags.Align = None,
-    keep_inputs: flags.KeepInputs = False,
-    budget: flags.Budget = None,
-    min_benefit: flags.MinBenefit = None,
-    weights: flags.Weights = None,
-    max_imbalance: flags.MaxImbalance = None,
-    pipeline: flags.Pipeline = False,
-    method: flags.Methods = None,
-    time_limit: flags.TimeLimit = "10s",
-    workers: flags.Workers = None,
-    seed: flags.Seed = 0,
-    json: flags.Json = False,
-) -> Exit:
-    """Run a problem's methods side by side: value, bound, gap and time."""
-    from ..api import comparing
-    from ..report.comparison import describe_comparison
-    from ..report.terminal import show
-
-    kind = problem_kind(problem)
-    model = read_model(file, dim, graph, devices, rules, profile=profile)
-    comparison = comparing.compare(
-        model,
-        kind.name,
-        methods=[name.strip() for names in method or () for name in names.split(",")],
-        objective=objective,
-        reuse=reuse,
-        align=align,
-        keep_inputs=keep_inputs,
-        budget=budget,
-        min_benefit=min_benefit,
-        weights=weights,
-        max_imbalance=max_imbalance,
-        pipeline=pipeline,
-        time_limit=time_limit,
-        workers=workers,
-        seed=seed,
-        progress=True,
-    )
-    if json:
-        print(comparison.to_json())
-    else:
-        show(describe_comparison(model, comparison))
-    if comparison.interrupted:
-        return Exit.INTERRUPTED
-    return Exit.NO_ANSWER if comparison.best is None else Exit.ANSWER
 
 
 def verify(

@@ -11,15 +11,30 @@ from ..solver.result import FORMAT
 
 
 def read_answer(path: Path) -> Mapping[str, Any]:
+    return checked_answer(_read(path), f"`{path}`")
+
+
+def read_own_answer(path: Path) -> object:
+    """A saved answer, or only some of its keys. Whatever else is JSON is left for the evaluator to reject."""
+    answer = _read(path)
+    if isinstance(answer, Mapping) and answer.get("format", FORMAT) != FORMAT:
+        raise _other_format(f"`{path}`", answer["format"])
+    return answer
+
+
+def _other_format(source: str, found: object) -> OptsolveError:
+    return OptsolveError(f"{source} has format {found!r}, and this release reads format {FORMAT}")
+
+
+def _read(path: Path) -> object:
     try:
-        saved = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except OSError as error:
         raise unreadable(path, error) from None
     except json.JSONDecodeError as error:
         raise OptsolveError(f"this is not JSON: {error.msg}", Location(str(path), error.lineno, error.colno)) from None
     except (ValueError, RecursionError):
         raise OptsolveError(f"`{path}` is not a saved answer: it cannot be read as JSON") from None
-    return checked_answer(saved, f"`{path}`")
 
 
 def checked_answer(saved: object, source: str) -> Mapping[str, Any]:
@@ -27,7 +42,7 @@ def checked_answer(saved: object, source: str) -> Mapping[str, Any]:
     if not isinstance(saved, Mapping) or not isinstance(saved.get("format"), int):
         raise OptsolveError(f"{source} is not a saved answer: it has no `format`", hint="save one with -o or --json")
     if saved["format"] != FORMAT:
-        raise OptsolveError(f"{source} has format {saved['format']}, and this release reads format {FORMAT}")
+        raise _other_format(source, saved["format"])
     options = saved.get("options")
     if not isinstance(saved.get("problem"), str) or not isinstance(options, Mapping):
         raise OptsolveError(f"{source} is not a saved answer: it needs `problem` and `options`")

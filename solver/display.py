@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~#$!@:]|(?<=www)\.")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~#$!@]|:(?=\S)|(?<=www)\.")
 
 
 class Line(NamedTuple):

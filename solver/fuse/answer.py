@@ -14,6 +14,7 @@ from ..judge import Judge
 from ..options import Options
 from .admission import objection
 from .evaluate import evaluate
+from .fused_op import fused_op
 from .kernels import kernels_of
 from .problem import UNITS, FuseProblem, Selection
 
@@ -70,20 +71,26 @@ def decode_groups(problem: FuseProblem, groups: object) -> Selection:
 
 
 def _decode_group(problem: FuseProblem, group: Any) -> Match:
-    name, op_id = required(group, "rule"), problem.graph.index.op_id
-    rules = [rule for rule in problem.rules if rule.name == name]
-    if not rules:
-        hint = did_you_mean(str(name), [rule.name for rule in problem.rules])
-        raise InvalidAnswerError(f"the answer names an unknown rule `{name}`", hint=hint)
+    """A group that names no rule takes the cheapest that may fuse it."""
+    op_id = problem.graph.index.op_id
     ops = tuple(sorted(numbers_of(required(group, "ops"), op_id, "op").tolist()))
     recomputed = tuple(sorted(numbers_of(group.get("recomputed", []), op_id, "op").tolist()))
-    listed = ", ".join(f"`{op}`" for op in group["ops"])
-    for match in find_matches(problem.wiring, problem.legality, rules, within={*ops, *recomputed}).matches:
-        if (match.ops, match.recomputed) == (ops, recomputed):
-            if loss := objection(problem, match):
-                raise InvalidAnswerError(f"the group of {listed} may not be fused by rule `{name}`: {loss.reason}")
-            return match
-    raise InvalidAnswerError(f"the group of {listed or 'no ops'} is not a legal match of rule `{name}`")
+    name, listed = group.get("rule"), ", ".join(f"`{op}`" for op in group["ops"])
+    rules = [rule for rule in problem.rules if name is None or rule.name == name]
+    if name is not None and not rules:
+        hint = did_you_mean(str(name), [rule.name for rule in problem.rules])
+        raise InvalidAnswerError(f"the answer names an unknown rule `{name}`", hint=hint)
+    found = find_matches(problem.wiring, problem.legality, rules, within={*ops, *recomputed}).matches
+    losses = [
+        (match, objection(problem, match)) for match in found if (match.ops, match.recomputed) == (ops, recomputed)
+    ]
+    if allowed := [match for match, loss in losses if not loss]:
+        return allowed[0] if name else min(allowed, key=lambda match: problem.cost(fused_op(problem, match, ())))
+    for match, loss in losses:
+        if loss:
+            raise InvalidAnswerError(f"the group of {listed} may not be fused by rule `{match.rule}`: {loss.reason}")
+    wanted = "any rule" if name is None else f"rule `{name}`"
+    raise InvalidAnswerError(f"the group of {listed or 'no ops'} is not a legal match of {wanted}")
 
 
 JUDGE = FuseJudge

@@ -1,0 +1,3 @@
+from .comparison import Comparison
+
+__all__ = ["Comparison"]
