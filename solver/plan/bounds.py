@@ -20,10 +20,15 @@ from ..place.methods import METHODS as PLACERS
 from ..place.problem import Placement, PlaceProblem
 from ..run import Run
 from .problem import Plan, PlanProblem
-from .relaxation import relaxed_graph, relaxed_placement
+from .relaxation import relaxed_graph, relaxed_placement, usable
+from .stretches import stretch_bound
 
 _SEARCHED_OPS = 30
 """Beyond this, searching for the best placement seldom lifts its quick bound."""
+
+_STRETCH_PROOF = Proof(
+    "stretches", "parts of the graph run one after another, and take this long on the devices that can hold them"
+)
 
 
 def quick_bound(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
@@ -32,9 +37,19 @@ def quick_bound(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
 
 def searched_bound(problem: PlanProblem, method: str, best: Incumbent[Plan], run: Run) -> None:
     """Solve the relaxations by their own method of that name."""
-    if not best.closed and not run.expired:
-        placer = PLACERS[method] if problem.place.op_count <= _SEARCHED_OPS else LATENCY_BOUND
-        _relax(problem, placer, ALLOCATORS[method], best, run)
+    run, is_small = problem.sparing(run), problem.place.op_count <= _SEARCHED_OPS
+    has_arena_bound = problem.place.device_count == 1 and (problem.is_for_bytes or best.answer is None)
+    if (is_small or has_arena_bound) and not best.closed and not run.expired:
+        _relax(problem, PLACERS[method] if is_small else LATENCY_BOUND, ALLOCATORS[method], best, run)
+
+
+def least_arena(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+    """For the objective LARGEST_ARENA."""
+    candidates = candidates_of(problem.fuse, run)
+    if candidates.is_complete:
+        graph = relaxed_graph(problem, candidates.items)
+        footprint = PlaceProblem.of(replace(problem.model, graph=graph), problem.options).footprint
+        best.raise_bound(int(footprint.max(initial=0)), Proof("op", "one op needs this much"))
 
 
 def _relax(
@@ -53,16 +68,18 @@ def _relax(
     candidates = candidates_of(problem.fuse, run)
     if not candidates.is_complete:
         return
-    matches = [candidate.match for candidate in candidates.items]
-    graph = relaxed_graph(problem, candidates.items)
-    place = relaxed_placement(problem, matches, graph)
+    items = usable(problem, candidates.items)
+    graph = relaxed_graph(problem, items)
+    reworded = _whatever_is_fused if candidates.items else lambda proof: proof
+    place = relaxed_placement(problem, [candidate.match for candidate in items], graph)
+    _largest_op(problem, place, best)
     if problem.options.objective == "throughput":
         place = replace(place, objective="throughput")
-    reworded = _whatever_is_fused if matches else lambda proof: proof
-    _largest_op(problem, place, best)
     if not is_for_memory or best.answer is None:
         _latency(place, placer, is_for_memory, reworded, best, run.share(0.5))
-    if place.device_count == 1 and (is_for_memory or best.answer is None) and not best.closed:
+    if problem.options.objective == "latency" and place.device_count > 1 and not best.closed:
+        best.raise_bound(stretch_bound(place, run.share(0.3)), reworded(_STRETCH_PROOF))
+    if problem.place.device_count == 1 and (is_for_memory or best.answer is None) and not best.closed:
         _one_arena(problem, AllocateProblem.of(graph, problem.options), allocator, reworded, best, run)
 
 

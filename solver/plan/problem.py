@@ -1,7 +1,6 @@
 """The joint problem: which kernels, on which devices, when, and at which offsets."""
 
 import copy
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -23,7 +22,7 @@ LARGEST_ARENA = "arena"
 """An objective that only the search for the least budget uses."""
 
 _LATENCY = Options("latency")
-_PASSES_TO_FINISH = 12
+_FINISHING_SECONDS_PER_OP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,14 +92,12 @@ class Plan:
 
 class PlanProblem:
     def __init__(self, model: Model, options: Options) -> None:
-        began = time.perf_counter()
         self.model = model
         self.options = options
         self.fuse = FuseProblem(model, runs_anywhere=True)
         self.place = PlaceProblem.of(model, _LATENCY)
         """For the unfused graph."""
         self.kernels = lru_cache(maxsize=4)(self._kernels)
-        self._pass_seconds = time.perf_counter() - began
 
     @property
     def is_for_bytes(self) -> bool:
@@ -114,7 +111,7 @@ class PlanProblem:
 
     def sparing(self, run: Run) -> Run:
         """Ends early enough to pack, judge and save a last plan, none of which can be cut short."""
-        spared = _PASSES_TO_FINISH * self._pass_seconds
+        spared = _FINISHING_SECONDS_PER_OP * (self.place.op_count + 1)
         return run.share(1 - spared / max(run.remaining, spared))
 
     def _kernels(self, selection: Selection) -> Kernels:

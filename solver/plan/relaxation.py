@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...graph.costs import op_time
+from ...graph.costs import op_time, traffic
 from ...graph.graph import Graph
-from ...graph.index import NOBODY, Bools, Ints, ints
+from ...graph.index import NOBODY, ints
 from ...graph.tensor import Tensor
 from ...rules.match import Match
 from ..buffers import storage_owners
@@ -20,6 +20,9 @@ from ..fuse.fused_op import fused_op
 from ..options import Options
 from ..place.problem import PlaceProblem
 from .problem import PlanProblem
+
+_Timed = list[tuple[tuple[int, ...], int]]
+"""Kernels, each as its ops and its time on one device."""
 
 
 def relaxed_graph(problem: PlanProblem, candidates: Sequence[Candidate]) -> Graph:
@@ -39,8 +42,23 @@ def relaxed_graph(problem: PlanProblem, candidates: Sequence[Candidate]) -> Grap
     return Graph(graph.name, tensors, graph.ops, graph.outputs, graph.before, graph.opset)
 
 
+def usable(problem: PlanProblem, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Without those whose own operands and results overflow the budget. Views of one buffer count once."""
+    if problem.options.budget is None or not candidates:
+        return list(candidates)
+    index = problem.model.graph.index
+    owner = storage_owners(problem.model.graph, "views")
+    size, owners = (index.size * index.is_activation[owner]).tolist(), owner.tolist()
+
+    def footprint(candidate: Candidate) -> int:
+        tensors = sorted((index.tensor_id[name] for name in candidate.reads + candidate.writes), key=size.__getitem__)
+        return sum({owners[tensor]: size[tensor] for tensor in tensors}.values())
+
+    return [candidate for candidate in candidates if footprint(candidate) <= problem.options.budget]
+
+
 def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Graph) -> PlaceProblem:
-    """Each op takes its least share of any kernel, and nothing waits for an op that it could recompute."""
+    """Each op takes a share of every kernel that can hold it, and nothing waits for an op that it could recompute."""
     place = problem.place
     if not matches:
         return place
@@ -48,9 +66,10 @@ def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Gra
     is_copied[ints(op for match in matches for op in match.recomputed)] = True
     producer = place.producer[place.flow_tensor]
     flows, edges = (producer == NOBODY) | ~is_copied[producer], ~is_copied[place.edge_source]
+    columns = map(_shares, (place.time * ~is_copied[:, None]).T.tolist(), _kernel_times(problem, matches))
     return replace(
         place,
-        time=_least_shares(problem, matches, is_copied),
+        time=np.column_stack([ints(column) for column in columns]),
         footprint=PlaceProblem.of(replace(problem.model, graph=graph), Options("latency")).footprint,
         flow_op=place.flow_op[flows],
         flow_tensor=place.flow_tensor[flows],
@@ -59,30 +78,27 @@ def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Gra
     )
 
 
-def _least_shares(problem: PlanProblem, matches: Sequence[Match], is_copied: Bools) -> Ints:
-    graph, devices = problem.model.graph, problem.model.hardware.devices
-    # A kernel is quickest when it writes no inner result but the graph's outputs.
-    kernels = [fused_op(problem.fuse, match, problem.fuse.wiring.outputs) for match in matches]
-    columns = [
-        _shares(alone.tolist(), [(m.ops, op_time(graph, k, device)) for m, k in zip(matches, kernels, strict=True)])
-        for device, alone in zip(devices, (problem.place.time * ~is_copied[:, None]).T, strict=True)
-    ]
-    return np.column_stack([ints(column) for column in columns])
+def _kernel_times(problem: PlanProblem, matches: Sequence[Match]) -> list[_Timed]:
+    """By device. A kernel is quickest when it writes no inner result but the graph's outputs."""
+    fuse, graph = problem.fuse, problem.model.graph
+    by_device: dict[str, _Timed] = {device.name: [] for device in fuse.devices}
+    for match in matches:
+        kernel = fused_op(fuse, match, fuse.wiring.outputs)
+        moved = traffic(graph, kernel)
+        for device in fuse.devices_of(match):
+            by_device[device.name].append((match.ops, op_time(graph, kernel, device, moved)))
+    return list(by_device.values())
 
 
-def _shares(alone: list[int], kernels: list[tuple[tuple[int, ...], int]]) -> list[int]:
-    """By op: at most its time alone, and such that no kernel's ops add up to more than the kernel's time."""
-    share = alone.copy()
+def _shares(alone: list[int], kernels: _Timed) -> list[int]:
+    """By op, in turn: all that it can take, up to its time alone, without a kernel's ops passing the kernel's time."""
+    share, slack = [0] * len(alone), [time for _, time in kernels]
     holders: list[list[int]] = [[] for _ in alone]
-    for number, (ops, time) in enumerate(kernels):
-        total = sum(alone[op] for op in ops) or 1
+    for number, (ops, _) in enumerate(kernels):
         for op in ops:
-            share[op] = min(share[op], alone[op] * time // total)
             holders[op].append(number)
-    slack = [time - sum(share[op] for op in ops) for ops, time in kernels]
-    for op, numbers in enumerate(holders):
-        rise = min([alone[op] - share[op], *(slack[number] for number in numbers)])
-        share[op] += rise
-        for number in numbers:
-            slack[number] -= rise
+    for op in range(len(alone)):
+        share[op] = min([alone[op], *(slack[number] for number in holders[op])])
+        for number in holders[op]:
+            slack[number] -= share[op]
     return share

@@ -1,0 +1,91 @@
+"""Other fusions for kernels that already have devices and an order, and how to carry those over."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...graph.costs import op_time
+from ...graph.dag import topological_order
+from ...graph.index import NOBODY, Ints, ints
+from ...rules.match import Match
+from ..fuse.candidates import Candidate, candidates_of, selection_of
+from ..fuse.greedy import best_first, take_in_order
+from ..fuse.prices import prices_of
+from ..fuse.problem import Selection
+from ..fuse.savings import saving_alone
+from ..run import Run
+from .problem import Kernels, PlanProblem
+from .relaxation import usable
+
+
+class Refuser:
+    def __init__(self, problem: PlanProblem, run: Run) -> None:
+        self._problem, self._run = problem, run
+        self._candidates = candidates_of(problem.fuse, run)
+        self._candidate = {candidate.match: candidate for candidate in self._candidates.items}
+        self._priced: dict[tuple[Match, int], Candidate] = {}
+        self.matches = [candidate.match for candidate in usable(problem, self._candidates.items)]
+
+    def for_devices(self, home: Ints, is_wanted: Callable[[Match], bool]) -> Selection:
+        """Fuse afresh, with each match priced on the device of its last op. `home` is by source op."""
+        items = self._on_their_devices(filter(is_wanted, self.matches), home)
+        raisers = prices_of(self._problem.fuse, replace(self._candidates, items=items)).raisers
+        return self._taken([*(candidate for candidate in raisers if candidate.benefit > 0), *best_first(items)])
+
+    def amended(self, wanted: Iterable[Match], banned: Collection[Match], home: Ints) -> Selection:
+        """As many of `wanted` as go together, the first first. Ops set free go to other matches on their device."""
+        wanted = list(wanted)
+        kept = self._taken([self._candidate[match] for match in wanted if match not in banned])
+        freed = {op for match in wanted for op in match.ops}.difference(*(match.ops for match in kept))
+        others = (m for m in self.matches if not freed.isdisjoint(m.ops) and m not in banned and is_local(m, home))
+        return self._taken([*map(self._candidate.__getitem__, kept), *best_first(self._on_their_devices(others, home))])
+
+    def is_chain(self, match: Match) -> bool:
+        """Whether its ops would run one after another anyway."""
+        predecessors, members = self._problem.fuse.wiring.predecessors, match.members
+        return all(members[place - 1] in predecessors[members[place]] for place in range(1, len(members)))
+
+    def _taken(self, wanted: list[Candidate]) -> Selection:
+        chosen = selection_of(take_in_order(self._problem.fuse, wanted, self._run))
+        return tuple(sorted(chosen, key=lambda match: match.ops))
+
+    def _on_their_devices(self, matches: Iterable[Match], home: Ints) -> list[Candidate]:
+        found = (self._on(match, int(home[match.ops[-1]])) for match in matches if not self._run.expired)
+        return [candidate for candidate in found if candidate.benefit > 0]
+
+    def _on(self, match: Match, number: int) -> Candidate:
+        if (match, number) not in self._priced:
+            fuse, device, saved = self._problem.fuse, self._problem.fuse.devices[number], 0
+            if device in fuse.devices_of(match) and self._problem.place.allowed[list(match.members), number].all():
+                saved = saving_alone(fuse, match, partial(op_time, fuse.graph, device=device)).amount
+            self._priced[match, number] = replace(self._candidate[match], saving=saved, benefit=saved)
+        return self._priced[match, number]
+
+
+def is_local(match: Match, home: Ints) -> bool:
+    return all(home[op] == home[match.ops[-1]] for op in match.ops)
+
+
+def by_source_op(problem: PlanProblem, kernels: Kernels, by_kernel: Ints) -> Ints:
+    """An op that is only ever recomputed takes the value of one of its copies."""
+    values = [NOBODY] * problem.place.op_count
+    for kernel, value in zip(kernels.fused.kernels, by_kernel.tolist(), strict=True):
+        for op in kernel.ops:
+            values[op] = value
+        for op in kernel.recomputed:
+            values[op] = value if values[op] == NOBODY else values[op]
+    return ints(values)
+
+
+def carried_over(kernels: Kernels, home: Ints, step: Ints) -> tuple[Ints, Ints] | None:
+    """Devices and an order like those that the source ops had. None if some kernel can run nowhere."""
+    place, last = kernels.place, ints(kernel.ops[-1] for kernel in kernels.fused.kernels)
+    if not place.unit_allowed.any(axis=1).all():
+        return None
+    wished = home[last[place.first_op]]
+    quickest = np.where(place.unit_allowed, place.unit_time, np.iinfo(np.int64).max).argmin(axis=1)
+    device = np.where(place.unit_allowed[np.arange(place.unit_count), wished], wished, quickest)[place.unit]
+    edges = zip(place.edge_source.tolist(), place.edge_target.tolist(), strict=True)
+    return device, ints(topological_order(place.op_count, edges, step[last].tolist()))
