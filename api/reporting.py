@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from ..formats.output import check_target, write_whole
 from ..graph.errors import OptsolveError
 from ..model import Model
+from ..report.frontier import Frontier
 from ..report.html.panel import Page
+from ..solver.comparison.comparison import Comparison
 from ..solver.driver import Solution
 
 
@@ -29,12 +30,12 @@ class Report:
 
         self._write(solution_page(model, solution))
 
-    def write_comparison(self, comparison: Any) -> None:
+    def write_comparison(self, comparison: Comparison) -> None:
         from ..report.html.comparison import comparison_page
 
         self._write(comparison_page(comparison.to_dict()))
 
-    def write_frontier(self, frontier: Any) -> None:
+    def write_frontier(self, frontier: Frontier) -> None:
         from ..report.html.frontier import frontier_page
 
         self._write(frontier_page(frontier.to_dict()))

@@ -7,11 +7,11 @@ from ...model import Model
 from ...solver.driver import Solution
 from ..views.arenas import ArenaMap, Block, arenas_of
 from ..views.memory import memory_after
-from .charts import BLUE, MUTED, ORANGE, SKY, Box, Scale, boxes, counted, during, figure, hover, level, time_axis
+from .charts import BLUE, MUTED, ORANGE, PALE_BLUE, Box, Scale, boxes, counted, during, figure, hover, level, time_axis
 from .panel import Figure, Panel
 
 _AT_PEAK, _OTHER, _COPY = "live at the peak", "other buffers", "received copies"
-_COLOURS = {_OTHER: SKY, _AT_PEAK: BLUE, _COPY: ORANGE}
+_COLOURS = {_OTHER: PALE_BLUE, _AT_PEAK: BLUE, _COPY: ORANGE}
 
 
 def arena(model: Model, solution: Solution) -> Panel | None:

@@ -14,12 +14,16 @@ Json = dict[str, Any]
 # Okabe and Ito's palette, whose colours stay distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, VERMILION)
+PALE_BLUE = "#b5dcf5"
 INK, MUTED, GREY, GRID = "#1b2430", "#5b6675", "#a3adba", "#edf0f4"
 
-MOST_BARS = 4_000
+MOST_BARS = 2_500
 """Each bar is an element of the page. Past this many in a series, the smallest share one outline."""
 
+_WIDEST_LINEAR = 10
+_LONGEST_LABEL = 26
 _ROW_HEIGHT = 28
+_EDGES = {PALE_BLUE: "#6aaedb", BLUE: "#00456e", ORANGE: "#b87d00"}
 _FONT = 'system-ui, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _UNITS = {
     "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB")),
@@ -41,6 +45,14 @@ def hover(title: str, *lines: str) -> str:
 
 def listed(names: Sequence[str], most: int = 8) -> list[str]:
     return [*names[:most], f"and {len(names) - most:,} more"] if len(names) > most + 1 else list(names)
+
+
+def without_shared_folder(names: Sequence[str]) -> list[str]:
+    """Labels have room only for what tells paths apart."""
+    first = names[0]
+    ends = (found.end() for found in re.finditer(r"[/\\]", first) if max(map(len, names)) > _LONGEST_LABEL)
+    start = max((end for end in ends if all(name.startswith(first[:end]) for name in names)), default=0)
+    return [name[start:] for name in names]
 
 
 def counted(count: int, noun: str) -> str:
@@ -65,12 +77,25 @@ class Scale(NamedTuple):
     def one(self, amount: float) -> float:
         return amount / self.divisor
 
+    def fitting_axis(self, title: str, amounts: Iterable[int | None]) -> Json:
+        """Logarithmic where one large amount would flatten all the others."""
+        known = [amount for amount in amounts if amount is not None]
+        if known and 0 < _WIDEST_LINEAR * min(known) < max(known):
+            return self.axis(f"{title} (log scale)", type="log", minorloglabels="complete")
+        return self.axis(title)
+
     def axis(self, title: str = "", **more: object) -> Json:
-        return {"ticksuffix": self.suffix, "title": {"text": title}, "rangemode": "tozero", **more}
+        return {"ticksuffix": self.suffix, "title": axis_title(title), "rangemode": "tozero", **more}
+
+
+def axis_title(words: str) -> Json:
+    return {"text": words, "font": {"size": 12}, "standoff": 8}
 
 
 def time_axis(scale: Scale, unit: str, start: int, end: int) -> Json:
-    return scale.axis("step" if unit == STEPS else "time", range=scale([start, max(end, start + 1)]))
+    """With a margin, since a peak is often at the very first or last step."""
+    margin = max(end - start, 1) / 150
+    return scale.axis("step" if unit == STEPS else "", range=scale([start - margin, end + margin]))
 
 
 def during(start: int, end: int, unit: str) -> str:
@@ -80,7 +105,9 @@ def during(start: int, end: int, unit: str) -> str:
 
 
 def rows_figure(data: list[Json], x: Json, names: Sequence[str], heading: str = "", **more: object) -> Figure:
-    return figure(data, x, rows_axis(names), 100 + _ROW_HEIGHT * len(names), heading, **more)
+    return figure(
+        data, x, rows_axis(names), (96 if x["title"]["text"] else 76) + _ROW_HEIGHT * len(names), heading, **more
+    )
 
 
 def bars(name: str, lengths: Sequence[object], hovers: Sequence[str], colour: str, **more: object) -> Json:
@@ -91,20 +118,31 @@ def bars(name: str, lengths: Sequence[object], hovers: Sequence[str], colour: st
 
 def rows_axis(names: Sequence[str]) -> Json:
     """Rows are numbered from the top, so that names that look like numbers, or alike once cut short, stay apart."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name, 24) for name in names]}
+    ticks = {
+        "tickvals": list(range(len(names))),
+        "ticktext": [text(name, _LONGEST_LABEL) for name in names],
+        "ticks": "",
+    }
     return ticks | {"range": [len(names) - 0.5, -0.5], "showgrid": False, "fixedrange": True}
 
 
 def figure(data: list[Json], x: Json, y: Json, height: int, heading: str = "", **more: object) -> Figure:
     axis = {"type": "linear", "gridcolor": GRID, "zeroline": False, "automargin": True, "exponentformat": "none"}
-    axis |= {"separatethousands": True, "ticklabelstandoff": 5}
+    axis |= {"separatethousands": True, "ticklabelstandoff": 7}
     layout = {
         "height": height,
-        "margin": {"l": 64, "r": 12, "t": 28, "b": 28},
+        "margin": {"l": 64, "r": 12, "t": 32, "b": 28},
         "font": {"family": _FONT, "size": 12, "color": MUTED},
         "xaxis": axis | {"showline": True, "linecolor": GREY, "tickangle": 0} | x,
         "yaxis": axis | y,
-        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "traceorder": "normal",
+            "x": 0,
+            "y": 1.01,
+            "yanchor": "bottom",
+            "maxheight": 400,
+        },
         "showlegend": True,
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#fff", "bordercolor": GREY, "align": "left", "font": {"color": INK}},
@@ -146,9 +184,9 @@ def boxes(name: str, items: Sequence[Box], colour: str, hatched: bool = False) -
     by_area = sorted(items, key=lambda box: -box.width * box.height)
     large, small = by_area[:MOST_BARS], by_area[MOST_BARS:]
     # The edge keeps a box in sight even when it is thinner than a pixel.
-    marker: Json = {"color": tint(colour, 0.55), "line": {"color": colour, "width": 0.6}}
+    marker: Json = {"color": colour, "line": {"color": _EDGES[colour], "width": 0.6}}
     if hatched:
-        marker["pattern"] = {"shape": "/", "size": 6, "fgcolor": "#fff", "fillmode": "overlay"}
+        marker["pattern"] = {"shape": "/", "size": 5, "solidity": 0.25, "fgcolor": "#fff", "fillmode": "overlay"}
     drawn = series(name, [b.width for b in large], [b.y + b.height / 2 for b in large], [b.hover for b in large])
     drawn |= {"type": "bar", "orientation": "h", "base": [b.x for b in large], "width": [b.height for b in large]}
     return [drawn | {"marker": marker, "legendgroup": drawn["name"]}, *_outlined(name, small, colour)]
@@ -158,12 +196,12 @@ def _outlined(name: str, items: Sequence[Box], colour: str) -> list[Json]:
     """One path for all the boxes, and an unseen line through their centres to answer the pointer."""
     if not items:
         return []
-    shared = {"legendgroup": text(name, 40), "showlegend": False}
+    shared: Json = {"legendgroup": text(name, 40), "showlegend": False}
     x = [value for b in items for value in (b.x, b.x + b.width, b.x + b.width, b.x, None)]
     y = [value for b in items for value in (b.y, b.y, b.y + b.height, b.y + b.height, None)]
-    line = {"color": colour, "width": 0.6, "simplify": False}
-    centres = [b.x + b.width / 2 for b in items], [b.y + b.height / 2 for b in items]
+    edge = {"color": _EDGES[colour], "width": 0.6, "simplify": False}
+    across, up = [b.x + b.width / 2 for b in items], [b.y + b.height / 2 for b in items]
     return [
-        series(name, x, y, (), fill="toself", fillcolor=tint(colour, 0.55), line=line, **shared),
-        series(name, *centres, [b.hover for b in items], mode="none", **shared),
+        series(name, x, y, (), fill="toself", fillcolor=colour, line=edge, **shared),
+        series(name, across, up, [b.hover for b in items], mode="none", **shared),
     ]

@@ -11,6 +11,7 @@ from .charts import (
     VERMILION,
     Json,
     Scale,
+    axis_title,
     bars,
     counted,
     figure,
@@ -21,6 +22,7 @@ from .charts import (
     text,
     tint,
     upright,
+    without_shared_folder,
 )
 from .panel import Figure, Page, Panel, Table, Tile
 
@@ -44,7 +46,9 @@ def comparison_page(comparison: Json) -> Page:
 def _tiles(comparison: Json) -> Iterator[Tile]:
     cases, rows = comparison["cases"], comparison["rows"]
     if len(cases) == 1:
-        yield Tile(f"best {comparison['objective']}", _amount(comparison["best"], comparison["unit"]), "of any method")
+        yield Tile(
+            f"best {comparison['objective']}", _amount(comparison["best"], comparison["unit"]), "the least known"
+        )
         yield Tile("lower bound", _amount(comparison["bound"], comparison["unit"]), "no answer is below it")
     else:
         proved = sum(case["best"] is not None and case["best"] == case["bound"] for case in cases)
@@ -91,7 +95,7 @@ def _methods(comparison: Json) -> Panel:
             *(percent(None if row[key] is None else row[key] - 1) for key in ("over_best", "over_bound")),
             _seconds(row["seconds"]),
             percent(row["worst_above_best"]),
-            row["worst_case"] or "-",
+            row["worst_case"] if row["worst_above_best"] else "-",
         )
         for row in summary
     ]
@@ -111,7 +115,7 @@ def _spread(summary: Sequence[Json], rows: Sequence[Json]) -> Figure:
         series("mean", [100 * (row["over_best"] - 1) for row in means], [place[row["method"]] for row in means], ())
         | {"mode": "markers", "marker": {"symbol": "line-ns", "size": 16, "line": {"color": VERMILION, "width": 3}}},
     ]
-    x = {"ticksuffix": "%", "title": {"text": "above the best known"}, "rangemode": "nonnegative"}
+    x = {"ticksuffix": "%", "title": axis_title("above the best known"), "rangemode": "nonnegative"}
     return rows_figure([each | {"cliponaxis": False} for each in data], x, [*place])
 
 
@@ -140,7 +144,13 @@ def _cases(comparison: Json) -> Panel | None:
         cells |= {"text": [[*map(_cell_label, line)] for line in grid], "texttemplate": "%{text}"}
         cells |= {"textfont": {"color": INK}}
     x = rows_axis(methods) | {"range": [-0.5, len(methods) - 0.5], "side": "top", "tickangle": "auto"}
-    chart = figure([cells], x | {"showline": False}, rows_axis(cases), 90 + 26 * len(cases), showlegend=False)
+    chart = figure(
+        [cells],
+        x | {"showline": False},
+        rows_axis(without_shared_folder(cases)),
+        90 + 26 * len(cases),
+        showlegend=False,
+    )
     return Panel("Cases", "Blue is the best answer known; the deeper the orange, the further above it.", [chart])
 
 
@@ -165,7 +175,7 @@ def _rows(comparison: Json) -> Panel:
     header = ("case", "method", "status", "value", "bound", "gap", "above best", "time")
     if len(comparison["cases"]) == 1:
         return Panel("Runs", "", [Table(header[1:], [row[1:] for row in rows], (0, 1))])
-    return Panel("Runs", "", [Table(header, rows, (0, 1, 2))])
+    return Panel("Runs", "", [Table(header, rows, (0, 1, 2), "Every run")])
 
 
 def _hover(row: Json) -> str:

@@ -9,7 +9,22 @@ from ...solver.result import Result
 from ..views.loads import Load, loads_of
 from ..views.timeline import NANOSECONDS, Span, Transfer, timeline_of
 from . import charts
-from .charts import BLUE, GREEN, GREY, ORANGE, SKY, VERMILION, Box, Json, Scale, bars, boxes, during, hover, rows_figure
+from .charts import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PALE_BLUE,
+    SKY,
+    VERMILION,
+    Box,
+    Json,
+    Scale,
+    bars,
+    boxes,
+    during,
+    hover,
+    rows_figure,
+)
 from .panel import Figure, Panel, Table
 
 
@@ -28,12 +43,12 @@ def timeline(model: Model, solution: Solution) -> Panel | None:
     for span in view.spans:
         kernels[len(span.ops) > 1].append(box(span, row_of[span.device, False], 0.8, _span_hover(span)))
     transfers = [box(each, row_of[each.receiver, True], 0.5, _transfer_hover(each)) for each in view.transfers]
-    data = [*boxes("ops", kernels[False], BLUE), *boxes("fused kernels", kernels[True], GREEN)]
+    data = [*boxes("ops", kernels[False], PALE_BLUE), *boxes("fused kernels", kernels[True], BLUE)]
     data += boxes("transfers", transfers, ORANGE, hatched=True)
     if result.options["objective"] in ("latency", "time"):
         data += _bound(result, clock, len(rows))
     names = [f"to {name}" if inbound else name for name, inbound in rows]
-    chart = rows_figure(data, charts.time_axis(clock, view.unit, 0, view.end + view.end // 200), names)
+    chart = rows_figure(data, charts.time_axis(clock, view.unit, 0, view.end), names)
     caption = "One run of the graph." + " A transfer is drawn below the device that receives it." * bool(transfers)
     return Panel("Timeline", caption, [chart])
 
@@ -61,8 +76,10 @@ def loads(_model: Model, solution: Solution) -> Panel | None:
     time = {"compute": (BLUE, [d.compute for d in devices]), "transfers": (ORANGE, [d.transfers for d in devices])}
     space = {"weights": (GREY, [d.weights for d in devices]), live: (SKY, [d.activations for d in devices])}
     objective = result.options["objective"]
+    if objective != "throughput":  # Only there does a transfer keep its device busy.
+        del time["transfers"]
     figures = [
-        _stacked("Time", time, NANOSECONDS, devices, result if objective in ("load", "throughput") else None),
+        _stacked("Time busy", time, NANOSECONDS, devices, result if objective in ("load", "throughput") else None),
         _stacked("Memory", space, "bytes", devices, result if objective == "memory" else None),
     ]
     header = ("device", "ops", "compute", "transfers", "weights", live, "memory")

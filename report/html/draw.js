@@ -9,6 +9,16 @@ const config = {
   toImageButtonOptions: { filename: "optsolve", scale: 2 },
 };
 
+// In a narrow window the legend wraps. The chart grows by as much, or a short one would be squeezed flat.
+async function makeRoomForLegend(chart) {
+  const legend = chart.querySelector(".legend .bg");
+  const needed = legend ? Math.ceil(legend.getAttribute("height")) + 3 : chart.layout.margin.t;
+  const missing = needed - chart.layout.margin.t;
+  if (missing < 8) return;
+  chart.style.height = `${chart.offsetHeight + missing}px`;
+  await Plotly.relayout(chart, { "margin.t": needed, autosize: true });
+}
+
 async function drawAll() {
   for (const figure of document.querySelectorAll("figure")) {
     const { data, layout } = JSON.parse(figure.querySelector("script").textContent);
@@ -16,7 +26,10 @@ async function drawAll() {
     if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
     // With no height of its own, a chart follows its box.
     delete layout.height;
-    await Plotly.newPlot(figure.querySelector(".chart"), data, layout, config);
+    const chart = figure.querySelector(".chart");
+    await Plotly.newPlot(chart, data, layout, config);
+    chart.on("plotly_afterplot", () => makeRoomForLegend(chart));
+    await makeRoomForLegend(chart);
     // Let the browser show each chart before the next is drawn.
     await new Promise((resolve) => setTimeout(resolve));
   }

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...graph.graph import Graph
 from ...graph.units import format_amount, format_bytes, format_nanoseconds
 from ...model import Model
 from ...solver.driver import Solution
 from ...solver.fuse.savings import Saving
 from ..views.groups import Group, groups_of
-from .charts import GREEN, Scale, bars, counted, hover, listed, rows_figure, tint
+from .charts import BLUE, PALE_BLUE, Scale, bars, counted, hover, listed, rows_figure
 from .panel import Figure, Panel, Table
 
 _MOST_DRAWN = 10
@@ -27,7 +28,7 @@ def groups(model: Model, solution: Solution) -> Panel | None:
     caption = f"{ops:,} of {counted(len(model.graph.ops), 'op')} run in {counted(len(fused), 'fused kernel')}."
     rows = [(group.rule, ", ".join(_ops(group)), group.device, *_saved([group])) for group in fused]
     each = Table(("rule", "ops", "device", "time saved", "traffic saved"), rows, (0, 1, 2), "Every group")
-    return Panel("Fused groups", caption, [_by_rule(fused), _largest(fused, measure), each])
+    return Panel("Fused groups", caption, [_patterns(model.graph, fused, measure), _by_rule(fused), each])
 
 
 def _ops(group: Group) -> list[str]:
@@ -35,8 +36,7 @@ def _ops(group: Group) -> list[str]:
 
 
 def _saved(fused: Sequence[Group]) -> tuple[str, str]:
-    time, traffic = sum(group.time.amount for group in fused), sum(group.traffic.amount for group in fused)
-    return format_nanoseconds(time), format_bytes(traffic)
+    return format_nanoseconds(_total(fused, "time").amount), format_bytes(_total(fused, "traffic").amount)
 
 
 def _by_rule(fused: Sequence[Group]) -> Table:
@@ -50,22 +50,29 @@ def _by_rule(fused: Sequence[Group]) -> Table:
     return Table(("rule", "groups", "ops", "time saved", "traffic saved"), rows)
 
 
-def _largest(fused: Sequence[Group], measure: str) -> Figure:
-    drawn, unit = fused[:_MOST_DRAWN], _UNITS[measure]
-    savings: list[Saving] = [getattr(group, measure) for group in drawn]
-    scale = Scale.of(unit, max(saving.before for saving in savings))
+def _patterns(graph: Graph, fused: Sequence[Group], measure: str) -> Figure:
+    """Models repeat their blocks, so groups of the same kinds of op share a bar."""
+    alike = defaultdict(list)
+    for group in fused:
+        alike["+".join(graph.op(op).kind for op in (*group.recomputed, *group.ops))].append(group)
+    savings = {kinds: _total(its, measure) for kinds, its in alike.items()}
+    drawn, unit = sorted(savings, key=lambda kinds: -savings[kinds].amount)[:_MOST_DRAWN], _UNITS[measure]
+    before, after = [savings[kinds].before for kinds in drawn], [savings[kinds].after for kinds in drawn]
+    scale = Scale.of(unit, max(before))
     hovers = [
         hover(
-            group.name,
-            f"{group.rule} on {group.device}",
-            f"{format_amount(saving.before, unit)} unfused, {format_amount(saving.after, unit)} fused",
-            *listed(_ops(group)),
+            kinds,
+            f"{format_amount(savings[kinds].before, unit)} unfused, {format_amount(savings[kinds].after, unit)} fused",
+            *listed([group.name for group in alike[kinds]]),
         )
-        for group, saving in zip(drawn, savings, strict=True)
+        for kinds in drawn
     ]
-    data = [
-        bars("unfused", scale(saving.before for saving in savings), hovers, tint(GREEN, 0.25)),
-        bars("fused", scale(saving.after for saving in savings), hovers, GREEN, width=0.4),
-    ]
-    heading = f"The {len(drawn)} groups that save most" if len(drawn) < len(fused) else ""
-    return rows_figure(data, scale.axis(measure), [group.name for group in drawn], heading)
+    data = [bars("unfused", scale(before), hovers, PALE_BLUE), bars("fused", scale(after), hovers, BLUE, width=0.4)]
+    heading = f"The {len(drawn)} patterns that save most" if len(drawn) < len(alike) else "By pattern"
+    labels = [f"{len(alike[kinds]):,} \N{MULTIPLICATION SIGN} {kinds}" for kinds in drawn]
+    return rows_figure(data, scale.axis(measure), labels, heading)
+
+
+def _total(fused: Sequence[Group], measure: str) -> Saving:
+    savings = [getattr(group, measure) for group in fused]
+    return Saving(sum(saving.before for saving in savings), sum(saving.after for saving in savings))

@@ -9,7 +9,7 @@ from ...solver.driver import Solution
 from ...solver.result import Result
 from ..views.memory import Curve, memory_after, memory_before
 from ..views.timeline import STEPS, Span, timeline_of
-from .charts import GREY, INK, PALETTE, VERMILION, Json, Scale, figure, hover, level, series, time_axis, tint
+from .charts import GREY, INK, PALETTE, VERMILION, Json, Scale, figure, hover, level, series, text, time_axis, tint
 from .panel import Figure, Panel
 
 _MOST_STRETCH = 3
@@ -52,22 +52,33 @@ class _Chart:
         curves = [*before, *after]
         unit, start, end = curves[0].unit, min(curve.times[0] for curve in curves), _end(curves)
         clock = Scale.of(unit, end)
-        data = [self._line(curve, clock, "before", GREY, _hovers(curve, [])) for curve in before]
+        data = [part for curve in before for part in self._line(curve, clock, "before", GREY, _hovers(curve, []))]
         for curve in after:
             round_, place = divmod(self._place.get(curve.device or "", 0), len(PALETTE))
             hovers = _hovers(curve, [span for span in self._spans if span.device == curve.device])
             name = curve.device or ("after" if before else "live")
-            data.append(self._line(curve, clock, name, PALETTE[place], hovers, _DASHES[round_ % len(_DASHES)]))
+            data += self._line(curve, clock, name, PALETTE[place], hovers, _DASHES[round_ % len(_DASHES)])
         for name, amount, colour in self._levels:
             data.append(level(f"{name} {format_bytes(amount)}", clock([start, end]), self._scale.one(amount), colour))
         y = self._scale.axis(range=self._scale([0, 1.06 * self._top]))
         return figure(data, time_axis(clock, unit, start, end), y, height, heading, hoverdistance=60)
 
-    def _line(self, curve: Curve, clock: Scale, name: str, colour: str, hovers: list[str], dash: str = "solid") -> Json:
+    def _line(
+        self, curve: Curve, clock: Scale, name: str, colour: str, hovers: list[str], dash: str = "solid"
+    ) -> list[Json]:
         line = {"shape": "hv", "color": colour, "width": 1.5, "dash": dash}
-        style = {"line": line, "fill": "tozeroy", "fillcolor": tint(colour, 0.18)}
-        label = f"{name}, peak {format_bytes(curve.peak)}"
-        return series(label, clock(curve.times), self._scale(curve.live), hovers, **style)
+        style = {"line": line, "fill": "tozeroy", "fillcolor": tint(colour, 0.18), "legendgroup": text(name)}
+        dot = {
+            "mode": "markers",
+            "marker": {"color": colour, "size": 8},
+            "legendgroup": text(name),
+            "showlegend": False,
+        }
+        label, at_peak = f"{name}, peak {format_bytes(curve.peak)}", hovers[curve.live.index(curve.peak)]
+        return [
+            series(label, clock(curve.times), self._scale(curve.live), hovers, **style),
+            series(label, clock([curve.peak_time]), self._scale([curve.peak]), [at_peak], **dot),
+        ]
 
 
 def _levels(result: Result) -> Iterator[tuple[str, int, str]]:

@@ -24,17 +24,18 @@ def search(_model: Model, solution: Solution) -> Panel | None:
     # A bound of zero says only that none was known yet.
     bounds = scale(step.bound or None for step in history) if result.bound else [0] * len(history)
     best = scale(step.objective for step in history)
-    floor = scale(None if step.objective is None else step.bound for step in history)
+    banded = [step.objective is not None and step.bound > 0 for step in history]
+    floor, ceiling = ([y if shown else None for y, shown in zip(line, banded, strict=True)] for line in (bounds, best))
     unseen = {"line": {"shape": "hv", "width": 0}, "showlegend": False}
     data = [
         series("", x, floor, (), **unseen),
-        series("", x, best, (), fill="tonexty", fillcolor=tint(BLUE, 0.08), **unseen),
+        series("", x, ceiling, (), fill="tonexty", fillcolor=tint(BLUE, 0.08), **unseen),
         series("best answer", x, best, hovers, line={"shape": "hv", "color": BLUE}, **style),
         series("lower bound", x, bounds, hovers, line={"shape": "hv", "color": VERMILION, "dash": "dash"}, **style),
     ]
-    caption = "The optimum lies in the shaded band. Where the lines meet, the answer is proved optimal."
-    chart = figure(data, clock.axis("solve time"), scale.axis(result.options["objective"]), 280)
-    return Panel("Search", caption, [chart])
+    caption = "The optimum lies between the lines. Where they meet, the answer is proved optimal."
+    y = scale.fitting_axis(result.options["objective"], (step.objective for step in history))
+    return Panel("Search", caption, [figure(data, clock.axis("solve time"), y | {"rangemode": "nonnegative"}, 280)])
 
 
 def _hover(step: Milestone, unit: str) -> str:

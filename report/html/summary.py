@@ -22,7 +22,8 @@ def tiles(result: Result) -> Iterator[Tile]:
     if result.objective is None:
         yield Tile(result.options["objective"], "no answer", "none exists" if result.status == "infeasible" else "")
     else:
-        yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {result.unit}")
+        unit = "ns" if result.unit == "nanoseconds" else result.unit
+        yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {unit}")
     if (least := result.details.get("least_budget")) is not None:
         yield Tile("least budget found", format_bytes(least), f"{least:,} bytes")
     if result.objective is not None or (result.bound and (result.fits or result.status != "infeasible")):
