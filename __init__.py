@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .api.comparing import compare
     from .api.device_maps import device_map
     from .api.executorch import executorch_planner
+    from .api.frontiers import frontier
     from .api.reordering import reorder
     from .api.solving import allocate, fuse, place, plan, schedule
     from .api.verifying import verify
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from .formats.save import dumps, save
     from .graph.errors import OptsolveError
     from .model import Model
+    from .report.frontier import Frontier
     from .solver.comparison import Comparison
     from .solver.result import Result
     from .solver.verification import Verification
@@ -27,6 +29,7 @@ __all__ = [
     "Analysis",
     "Builder",
     "Comparison",
+    "Frontier",
     "Model",
     "OptsolveError",
     "Result",
@@ -37,6 +40,7 @@ __all__ = [
     "device_map",
     "dumps",
     "executorch_planner",
+    "frontier",
     "fuse",
     "load",
     "loads",
@@ -56,10 +60,12 @@ _HOMES = {
     "compare": "api.comparing",
     "device_map": "api.device_maps",
     "executorch_planner": "api.executorch",
+    "frontier": "api.frontiers",
     "reorder": "api.reordering",
     "verify": "api.verifying",
     "Builder": "api.building",
     "Comparison": "solver.comparison",
+    "Frontier": "report.frontier",
     "Model": "model",
     "OptsolveError": "graph.errors",
     "Result": "solver.result",

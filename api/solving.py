@@ -2,6 +2,7 @@
 
 `method` is "exact", "cpsat", "fast", a heuristic's name, or a function from the model to the keys of a JSON answer.
 Sizes are bytes, or text such as "256KiB". At the time limit or on Ctrl-C, each returns the best answer so far.
+`report` names an HTML file that gets charts of the answer.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from ..solver.problems import problem_kind
 from ..solver.result import Result
 from .explaining import Questions
 from .outputs import write, writer_for
+from .reporting import report_to
 from .search import Search, runs
 
 Method = str | UserHeuristic
@@ -33,10 +35,13 @@ def plan(
     reuse: str = "views",
     align: Size = 16,
     budget: Size | None = None,
+    output: Output = None,
+    report: Output = None,
     **search: Unpack[Search],
 ) -> Result:
-    """Fuse, place, order and allocate. `budget` caps each device's arena."""
-    return solve_problem("plan", model, method, search, objective=objective, reuse=reuse, align=align, budget=budget)
+    """Fuse, place, order and allocate. `budget` caps each device's arena. `output` is a file to write, as with -o."""
+    asked = {"objective": objective, "reuse": reuse, "align": align, "budget": budget}
+    return _solve_and_write("plan", model, method, search, output, report, False, **asked)
 
 
 def schedule(
@@ -48,12 +53,13 @@ def schedule(
     keep_inputs: bool = False,
     budget: Size | None = None,
     output: Output = None,
+    report: Output = None,
     check: bool = False,
     **search: Unpack[Search],
 ) -> Result:
     """The order with the least peak memory. With `budget`, `Result.fits` says whether any order stays within it."""
     asked = {"reuse": reuse, "align": align, "keep_inputs": keep_inputs, "budget": budget}
-    return _solve_and_write("schedule", model, method, search, output, check, **asked)
+    return _solve_and_write("schedule", model, method, search, output, report, check, **asked)
 
 
 def allocate(
@@ -65,12 +71,13 @@ def allocate(
     keep_inputs: bool = False,
     budget: Size | None = None,
     output: Output = None,
+    report: Output = None,
     check: bool = False,
     **search: Unpack[Search],
 ) -> Result:
     """An order, and an offset for every tensor, in the least arena. `output` is a file to write, as with -o."""
     asked = {"reuse": reuse, "align": align, "keep_inputs": keep_inputs, "budget": budget}
-    return _solve_and_write("allocate", model, method, search, output, check, **asked)
+    return _solve_and_write("allocate", model, method, search, output, report, check, **asked)
 
 
 def place(
@@ -82,6 +89,7 @@ def place(
     max_imbalance: Share | None = None,
     pipeline: bool = False,
     output: Output = None,
+    report: Output = None,
     check: bool = False,
     **search: Unpack[Search],
 ) -> Result:
@@ -91,7 +99,7 @@ def place(
     does. One that ends in .gdl gets the graph with every op pinned.
     """
     asked = {"objective": objective, "weights": weights, "max_imbalance": max_imbalance, "pipeline": pipeline}
-    return _solve_and_write("place", model, method, search, output, check, **asked)
+    return _solve_and_write("place", model, method, search, output, report, check, **asked)
 
 
 def fuse(
@@ -101,6 +109,7 @@ def fuse(
     objective: str = "time",
     min_benefit: Share | None = None,
     output: Output = None,
+    report: Output = None,
     check: bool = False,
     list_matches: bool = False,
     why_not: str | None = None,
@@ -113,24 +122,33 @@ def fuse(
     """
     check_model(model)
     questions = Questions(model, list_matches, why_not)
+    page = report_to(report, model.source)
     writer = writer_for("fuse", model, None if output is None else Path(output), check)
     asked = {"objective": objective, "min_benefit": min_benefit}
     solution = find_solution("fuse", writer.model if writer else model, method, search, **asked)
     questions.answer(solution)
+    if page:
+        page.write_solution(model, solution)
     write(writer, solution)
     return solution.result
 
 
-def solve_problem(problem: str, model: Model, method: Method, search: Search, **asked: object) -> Result:
-    return find_solution(problem, model, method, search, **asked).result
-
-
 def _solve_and_write(
-    problem: str, model: Model, method: Method, search: Search, output: Output, check: bool, **asked: object
+    problem: str,
+    model: Model,
+    method: Method,
+    search: Search,
+    output: Output,
+    report: Output,
+    check: bool,
+    **asked: object,
 ) -> Result:
     check_model(model, or_buffer_list=True)
+    page = report_to(report, model.source)
     writer = writer_for(problem, model, None if output is None else Path(output), check)
     solution = find_solution(problem, writer.model if writer else model, method, search, **asked)
+    if page:
+        page.write_solution(model, solution)
     write(writer, solution)
     return solution.result
 

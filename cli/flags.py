@@ -96,9 +96,7 @@ Report = Annotated[
 Json = Annotated[bool, Option("--json", metavar="", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)]
 Output = Annotated[
     Path | None,
-    Option(
-        "--output", "-o", metavar="FILE", help="Save the answer (.json), or write a model.", rich_help_panel=_OUTPUT
-    ),
+    Option("--output", "-o", metavar="FILE", help="Write .json, .dot, .trace or a model.", rich_help_panel=_OUTPUT),
 ]
 ListMatches = Annotated[
     bool, Option("--list", metavar="", help="Rank every match, and say why each lost.", rich_help_panel=_OUTPUT)

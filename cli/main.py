@@ -8,7 +8,7 @@ import typer
 
 from ..graph.errors import OptsolveError
 from ..solver.problems import PROBLEMS
-from . import analyzing, checking, converting, editing, judging
+from . import analyzing, checking, converting, editing, judging, planning
 from .exits import Exit
 from .solving import solving_command
 
@@ -45,7 +45,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 for kind in PROBLEMS.values():
-    app.command(kind.name)(solving_command(kind))
+    app.command(kind.name)(planning.plan if kind.name == "plan" else solving_command(kind))
 for command in (judging.compare, judging.verify, analyzing.analyze):
     app.command()(command)
 for file_command in (checking.check, editing.fmt, converting.convert, editing.lsp):

@@ -11,7 +11,6 @@ from .exits import Exit
 from .reading import read_model
 
 SUMMARIES = {
-    "plan": "Fuse, place, order and allocate together.",
     "schedule": "Find the order with the least peak memory.\n\nWith -o FILE.onnx, write the model in that order.",
     "allocate": "Find an order and offsets for the least arena.\n\n-o also writes .tflite, .onnx, .csv and .h.",
     "place": "Choose a device for every op.\n\nWith -o FILE.onnx, write the stages; with -o FILE.gdl, the pins.",
@@ -25,9 +24,9 @@ def solving_command(kind: ProblemKind) -> Callable[..., Exit]:
     inputs = {"devices": kind.uses_devices, "profile": kind.uses_devices, "rules": kind.uses_rules}
     unused |= {name for name, used in inputs.items() if not used}
     unused |= {name for name, problems in _FLAGS_OF_SOME.items() if kind.name not in problems}
-    command = update_wrapper(partial(_solve, kind.name), _solve)
-    _problem, *parameters = signature(_solve).parameters.values()
-    command.__signature__ = signature(_solve).replace(parameters=[p for p in parameters if p.name not in unused])  # type: ignore[attr-defined]
+    command = update_wrapper(partial(solve, kind.name), solve)
+    _problem, *parameters = signature(solve).parameters.values()
+    command.__signature__ = signature(solve).replace(parameters=[p for p in parameters if p.name not in unused])  # type: ignore[attr-defined]
     default, *others = kind.objectives
     command.__doc__ = SUMMARIES[kind.name] + (
         f"\n\nObjectives: {default} (default), {', '.join(others)}." if others else ""
@@ -35,7 +34,7 @@ def solving_command(kind: ProblemKind) -> Callable[..., Exit]:
     return command
 
 
-def _solve(
+def solve(
     problem: str,
     file: flags.File,
     dim: flags.Dim = None,
@@ -58,16 +57,19 @@ def _solve(
     seed: flags.Seed = 0,
     json: flags.Json = False,
     output: flags.Output = None,
+    report: flags.Report = None,
     check: flags.Check = False,
     list_matches: flags.ListMatches = False,
     why_not: flags.WhyNot = None,
 ) -> Exit:
     from ..api.explaining import Questions
     from ..api.outputs import check_output, write, writer_for
+    from ..api.reporting import report_to
     from ..api.search import Search
     from ..api.solving import find_solution
 
     check_output(problem, output, check, file)
+    page = report_to(report, file)
     model = read_model(file, dim, graph, devices, rules, profile=profile)
     search = Search(time_limit=time_limit, workers=workers, seed=seed, progress=True)
     questions = Questions(model, list_matches, why_not)
@@ -85,6 +87,8 @@ def _solve(
     questions.answer(solution)
     result = solution.result
     try:
+        if page:
+            page.write_solution(model, solution)
         write(writer, solution)
     except AnswerRefusedError as error:
         from ..report.diagnostics import show_diagnostics

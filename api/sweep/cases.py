@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import islice, product
 from math import prod
 from os import PathLike, fspath
-from typing import TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from ...formats.load import Additions, FileName, load
 from ...graph.errors import OptsolveError, UnknownDimensionError
@@ -82,7 +82,7 @@ def _name(source: Source) -> str:
     return str(source.source or source.graph.name) if isinstance(source, Model) else fspath(source)
 
 
-def _listed(value: object) -> list:  # type: ignore[type-arg]
+def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
@@ -91,7 +91,8 @@ def _names(additions: Additions) -> tuple[str, ...]:
 
 
 def _sizes(name: str, values: int | Iterable[int]) -> list[int]:
-    if not (sizes := list(dict.fromkeys(_listed(values)))):
+    stated = islice(values, MAX_CASES + 1) if isinstance(values, Iterable) else [values]
+    if not (sizes := list(dict.fromkeys(stated))):
         raise OptsolveError(f"the dimension `{name}` has no sizes")
     return sizes
 
@@ -131,12 +132,14 @@ def _read(case: Case, file: FileName, sizes: Mapping[str, list[int]], inputs: In
 
 
 def _check_something_was_read(cases: list[Case], sizes: Mapping[str, list[int]]) -> None:
-    for name in sizes:
-        if not any(name in case.dims for case in cases):
-            several = len({case.source for case in cases}) > 1
-            raise UnknownDimensionError("each of the files" if several else f"`{cases[0].source}`", name)
+    """A name that no file has is a typo."""
     if cases[0].error and all(case.error for case in cases):
         raise cases[0].error
+    for name in sizes:
+        if not any(name in case.dims for case in cases if case.model):
+            if len({case.source for case in cases}) > 1:
+                raise OptsolveError(f"no file has a dimension `{name}`")
+            raise UnknownDimensionError(f"`{cases[0].source}`", name)
 
 
 def _uniquely_named(cases: list[Case]) -> list[Case]:

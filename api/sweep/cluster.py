@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ...graph.errors import OptsolveError, missing_extra
-from .pools import Job, Pool
+from .pools import Job, Pool, PoolLostError
 from .tasks import attempt_packed
 
 CONNECT_SECONDS = 3
@@ -40,7 +40,7 @@ class Cluster(Pool):
         if time.monotonic() - self._checked > _CHECK_EVERY_SECONDS:
             self._count_slots()
         if self._checked - self._staffed > WAIT_FOR_WORKER_SECONDS:
-            raise OptsolveError(f"the cluster at `{self._address}` had no worker for {WAIT_FOR_WORKER_SECONDS:g} s")
+            raise PoolLostError(f"the cluster at `{self._address}` had no worker for {WAIT_FOR_WORKER_SECONDS:g} s")
 
     def close(self) -> None:
         self._client.close()
@@ -49,8 +49,8 @@ class Cluster(Pool):
         if self._client.status != "running":
             raise self._lost()
 
-    def _lost(self) -> OptsolveError:
-        return OptsolveError(f"lost the cluster at `{self._address}`")
+    def _lost(self) -> PoolLostError:
+        return PoolLostError(f"lost the cluster at `{self._address}`")
 
     def _count_slots(self) -> None:
         """Workers may come and go."""

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import threading
+from abc import ABC, abstractmethod
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import suppress
 from typing import TypeAlias
@@ -18,21 +19,26 @@ Job: TypeAlias = Future[Outcome | None]
 _SLOTS_OF_UNKNOWN_EXECUTOR = 256
 
 
-class Pool:
+class PoolLostError(OptsolveError):
+    """No more tasks can run there."""
+
+
+class Pool(ABC):
     """No more than `slots` tasks are handed over at once, so a lost worker takes no queued task with it."""
 
     slots: int
     threads: int
     """For each task, unless the caller states `workers`."""
 
-    def submit(self, parcel: bytes) -> Job:
-        raise NotImplementedError
+    @abstractmethod
+    def submit(self, parcel: bytes) -> Job: ...
 
+    @abstractmethod
     def check(self) -> None:
-        """Raises `OptsolveError` if it is no use waiting."""
+        """Raises `PoolLostError` if it is no use waiting."""
 
-    def close(self) -> None:
-        pass
+    @abstractmethod
+    def close(self) -> None: ...
 
 
 def is_lost_worker(error: BaseException) -> bool:
@@ -67,7 +73,7 @@ class Processes(Pool):
 
     def check(self) -> None:
         if self._processes and all(process.never_started for process in self._processes):
-            raise OptsolveError(
+            raise PoolLostError(
                 "the worker processes could not start",
                 hint='in a script, start the sweep under `if __name__ == "__main__":`',
             )
@@ -133,7 +139,7 @@ class Borrowed(Pool):
                 self.slots = min(self.slots, Run().workers)
                 self._relief = Processes(self.slots)
             except RuntimeError as error:
-                raise OptsolveError(f"the executor takes no more tasks: {error}") from None
+                raise PoolLostError(f"the executor takes no more tasks: {error}") from None
         return self._relief.submit(parcel)
 
     def check(self) -> None:

@@ -14,7 +14,7 @@ from ...graph.units import TIME, parse_quantity
 from ...solver.run import DEFAULT_TIME_LIMIT, Observer
 from ..search import Search, new_run
 from .keys import Keys
-from .pools import Borrowed, Job, Pool, Processes, is_lost_worker
+from .pools import Borrowed, Job, Pool, PoolLostError, Processes, is_lost_worker
 from .progress import Tally
 from .rows import RowsFile
 from .tasks import Outcome, Task, attempt, described, packed
@@ -45,6 +45,7 @@ class Sweep:
         self._keys = Keys(self._search)
         self._tally = Tally(running.get("progress", False))
         self._outcomes: dict[Task, Outcome] = {}
+        self._has_new_rows = False
         self._pool = _pool_for(running)
 
     def __enter__(self) -> Self:
@@ -61,10 +62,7 @@ class Sweep:
         try:
             waiting = [task for task in tasks if not self._settled_already(task)]
             if self._pool:
-                lost = self._run_on(self._pool, waiting, alone=False)
-                # A task may have died with its neighbour. Alone, it can only die of its own doing.
-                for task in self._run_on(self._pool, lost, alone=True):
-                    self._finish(task, Outcome(error="its worker was lost twice; it may have run out of memory"))
+                self._run_elsewhere(self._pool, waiting)
             self._run_here([task for task in waiting if task not in self._outcomes])
         except KeyboardInterrupt:
             self.interrupted = True
@@ -82,6 +80,7 @@ class Sweep:
     def _finish(self, task: Task, outcome: Outcome) -> None:
         self._outcomes[task] = outcome
         self._tally.count(outcome)
+        self._has_new_rows = True
         if outcome.interrupted:
             self.interrupted = True
         elif self._rows:
@@ -96,6 +95,20 @@ class Sweep:
             if not self.interrupted:
                 self._tally.show(f"{task.case.name}: {task.label}")
                 self._finish(task, attempt(task.work, task.case.model, self._search_of_task(), task.arguments))
+
+    def _run_elsewhere(self, pool: Pool, tasks: list[Task]) -> None:
+        """A pool that is lost is an error only if it never gave a row, so that finished rows reach the caller."""
+        try:
+            lost = self._run_on(pool, tasks, alone=False)
+            # A task may have died with its neighbour. Alone, it can only die of its own doing.
+            for task in self._run_on(pool, lost, alone=True):
+                self._finish(task, Outcome(error="its worker was lost twice; it may have run out of memory"))
+        except PoolLostError as error:
+            if not self._has_new_rows:
+                raise
+            for task in tasks:
+                if task not in self._outcomes:
+                    self._finish(task, Outcome(error=str(error)))
 
     def _run_on(self, pool: Pool, tasks: Iterable[Task], alone: bool) -> list[Task]:
         """Returns the tasks whose workers were lost."""

@@ -10,7 +10,7 @@ from ..search import Search
 from .cases import Case
 
 Work = Callable[..., dict[str, Any]]
-"""Called as `work(model, search, **arguments)`. Returns JSON values, with a true `interrupted` if Ctrl-C cut it short."""
+"""Called as `work(model, search, **arguments)`. Returns JSON values, with `interrupted` true after Ctrl-C."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ def described(error: BaseException) -> str:
 
 def packed(task: Task, search: Search) -> bytes | None:
     """All that a worker needs, the model and any lambda included. None if something in it cannot be sent."""
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     try:
         return bytes(cloudpickle.dumps((task.work, task.case.model, search, task.arguments)))

@@ -1,0 +1,112 @@
+"""Plans by memory budget, as rows and as tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, ClassVar
+
+from ..graph.units import format_bytes, format_nanoseconds
+from ..solver.display import Line, Page, Table, percent
+from ..solver.plan.frontier import arena_of
+from ..solver.records import Tabular
+from ..solver.result import Result
+
+FORMAT = 1
+
+_FIGURES = {
+    "budget": "Int64",
+    "status": "string",
+    "value": "Int64",
+    "bound": "Int64",
+    "gap": "Float64",
+    "arena": "Int64",
+    "error": "string",
+}
+
+
+@dataclass(frozen=True)
+class FrontierRow:
+    """One case within one budget. `budget` is None if the case has no range, because nothing was found for it."""
+
+    case: str
+    source: str
+    dims: dict[str, int]
+    device_set: tuple[str, ...]
+    budget: int | None = None
+    plan: Result | None = None
+    """As `plan` gives it for this budget."""
+    error: str | None = None
+    """Why the solve for this budget failed. The row may still have a plan from another."""
+
+    @property
+    def status(self) -> str:
+        status = self.plan.status if self.plan else "unknown"
+        return "failed" if self.error and status == "unknown" else status
+
+    @property
+    def value(self) -> int | None:
+        return self.plan.objective if self.plan else None
+
+    @property
+    def bound(self) -> int | None:
+        return self.plan.bound if self.plan and self.plan.status != "infeasible" else None
+
+    @property
+    def gap(self) -> float | None:
+        return self.plan.gap if self.plan else None
+
+    @property
+    def arena(self) -> int | None:
+        """The bytes that the plan really uses on its fullest device."""
+        return arena_of(self.plan) if self.plan and self.value is not None else None
+
+    def to_dict(self) -> dict[str, Any]:
+        case = {"case": self.case, "source": self.source, "dims": self.dims, "device_set": list(self.device_set)}
+        return case | {name: getattr(self, name) for name in _FIGURES} | {"plan": self.plan and self.plan.to_dict()}
+
+
+@dataclass(frozen=True, repr=False)
+class Frontier(Tabular):
+    """`rows` go by case, then by rising budget. Within a case, neither values nor bounds ever rise."""
+
+    _COLUMNS: ClassVar[Mapping[str, str]] = {"case": "string", **_FIGURES}
+
+    objective: str
+    rows: tuple[FrontierRow, ...]
+    interrupted: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        head = {"format": FORMAT, "problem": "frontier", "objective": self.objective, "unit": "nanoseconds"}
+        return head | {"interrupted": self.interrupted, "rows": [row.to_dict() for row in self.rows]}
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        return ({name: getattr(row, name) for name in self._COLUMNS} for row in self.rows)
+
+    def _page(self) -> Page:
+        for number, (case, rows) in enumerate(groupby(self.rows, lambda row: row.case)):
+            yield from [Line("")] * (number > 0)
+            yield Line(f"frontier of {case}", "bold")
+            yield from self._case_page(list(rows))
+        if self.interrupted:
+            yield Line("Interrupted: some budgets were not solved.", "yellow")
+
+    def _case_page(self, rows: list[FrontierRow]) -> Iterator[Line | Table]:
+        yield Table(("budget", "status", self.objective, "bound", "gap", "arena"), list(map(_cells, rows)), (1,))
+        for row in rows:
+            if row.error:
+                yield Line(f"Failed{_at(row)}: {row.error}", "red")
+        if refuted := [(row, row.plan) for row in rows if row.plan and row.status == "infeasible"]:
+            row, plan = refuted[-1]
+            yield Line(f"Nothing fits{_at(row)} because {plan.proof['reason']}.")
+        for warning in dict.fromkeys(text for row in rows if row.plan for text in row.plan.warnings):
+            yield Line(f"warning: {warning}", "yellow")
+
+
+def _at(row: FrontierRow) -> str:
+    return "" if row.budget is None else f" at {format_bytes(row.budget)}"
+
+
+def _cells(row: FrontierRow) -> tuple[str, ...]:
+    budget, arena = ("-" if size is None else format_bytes(size) for size in (row.budget, row.arena))
+    value, bound = ("-" if time is None else format_nanoseconds(time) for time in (row.value, row.bound))
+    return budget, row.status, value, bound, percent(row.gap), arena

@@ -1,0 +1,83 @@
+"""On a real Dask cluster on loopback, whose workers have another working directory."""
+
+import logging
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from command import optsolve as command
+from sweeps import acts_done, run
+
+from optsolve import OptsolveError
+from optsolve.api.sweep import cluster as cluster_module
+
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+
+
+def local_cluster(workers):
+    # Dask gives up on a task at its first death, not its fourth, which saves restarts.
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        return distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        )
+
+
+@pytest.fixture(scope="module")
+def address():
+    with local_cluster(1) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_a_frontier_on_the_cluster_resumes_here(address, chain):
+    words = ("plan", "chain.gdl", "--frontier", "--dim", "N=4,8", "--budget", "0,1KiB", "--rows", "r.jsonl", "--json")
+    there = command(*words, "--cluster", address)
+    assert [row["status"] for row in there.json["rows"]] == ["infeasible", "optimal"] * 2
+    assert command(*words).json == there.json
+
+
+def test_a_killed_worker_costs_one_row_though_it_ran_two(address, chain):
+    outcomes = run("chain.gdl", ["die", "a", "b"], {"then": lambda size: -size}, cluster=address)
+    assert acts_done(outcomes) == [None, "a", "b"]
+    assert "worker was lost" in outcomes[0].error
+    assert (outcomes[1].value["then"], outcomes[1].value["workers"]) == (-16, 1)
+    assert outcomes[1].value["pid"] != os.getpid()
+
+
+def test_a_function_whose_module_the_workers_lack_runs_here(address, chain, monkeypatch):
+    Path("only_here.py").write_text("def double(size): return 2 * size")
+    monkeypatch.syspath_prepend(chain.parent)
+    with distributed.Client(address, set_as_default=False) as client:
+        executor = client.get_executor()
+        (here,) = run(chain, ["a"], {"then": __import__("only_here").double}, executor=executor)
+        (there,) = run(chain, ["a"], executor=executor)
+    assert (here.value["then"], here.value["pid"]) == (32, os.getpid())
+    assert there.value["pid"] != os.getpid()
+
+
+def test_a_cluster_without_workers_is_given_up(chain, monkeypatch):
+    monkeypatch.setattr(cluster_module, "WAIT_FOR_WORKER_SECONDS", 0.1)
+    with local_cluster(0) as cluster, pytest.raises(OptsolveError, match="had no worker"):
+        run(chain, ["a"], cluster=cluster.scheduler_address)
+
+
+def test_an_address_without_a_scheduler_is_a_clear_error(chain, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        outcome = command("plan", chain, "--frontier", "--cluster", f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+    assert (outcome.code, "cannot reach a cluster" in outcome.err) == (2, True)
+    with pytest.raises(OptsolveError, match="not the address"):
+        run(chain, ["a"], cluster=" ")
+
+
+def test_without_dask_the_extra_is_named(chain, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(OptsolveError, match="extra `cluster`"):
+        run(chain, ["a"], cluster="unused")
