@@ -3,14 +3,11 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from ...model import Model
 from ...solver.allocate.packing.problem import Blocks, Offsets
 from ...solver.allocate.problem import AllocateProblem, Layout
 from ...solver.allocate.sharing import chains_of, sharing_in
 from ...solver.driver import Solution
-from ...solver.plan.arenas import Slot, _Storage
 from ...solver.plan.problem import Plan, Timetable
 from .timeline import NANOSECONDS, STEPS
 
@@ -61,16 +58,8 @@ def origin_of(model: Model) -> int:
 
 def step_times(timetable: Timetable) -> list[list[int]]:
     """By device and step of its arena: nanoseconds. Outputs are held until the last kernel ends."""
-    model, order = timetable.kernels.model, timetable.order
-    rows = np.column_stack((order, timetable.device[order], timetable.start[order], timetable.end[order]))
-    slots = [Slot(model.graph.ops[kernel], device, start, end) for kernel, device, start, end in rows.tolist()]
-    storage = _Storage(model, timetable.kernels.options.reuse)
-    storage.load_inputs(slots)
-    for turn, slot in enumerate(slots, 1):
-        storage.run(slot, (slot.start, turn), (slot.end, 0 if slot.end > slot.start else turn + 1))
-    storage.keep_outputs()
     latency = timetable.latency
-    return [[int(min(time, latency)) for time, _ in sorted({*c.first, *c.end})] for c in storage.contents]
+    return [[int(min(time, latency)) for time in arena.times] for arena in timetable.arenas]
 
 
 def _of_plan(plan: Plan) -> list[ArenaMap]:
