@@ -16,6 +16,7 @@ from .terminal import line, percent, table
 
 _STATUS_STYLES = {"optimal": "bold green", "feasible": "bold", "infeasible": "bold red", "unknown": "bold yellow"}
 _FITS = {"yes": "yes", "no": "no, proved", "unknown": "unknown: neither found nor ruled out"}
+_SHORTFALLS = (("least_budget", "least budget", ""), ("extra_memory", "memory lacking", " on each device"))
 _TENSORS_SHOWN = 8
 _CONFLICTS_SHOWN = 20
 
@@ -74,8 +75,7 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     if result.objective is not None:
         exactly = "" if result.unit == "kernels" else f"{result.objective:,} {result.unit}"
         yield result.options["objective"], amount(result.objective), exactly
-    if result.details.get("least_budget") is not None:
-        yield "least found", format_bytes(result.details["least_budget"]), f"{result.details['least_budget']:,} bytes"
+    yield from _shortfall(result.details)
     if result.objective is not None or (result.bound and (result.fits or result.status != "infeasible")):
         yield "bound", amount(result.bound), "" if result.gap is None else f"gap {percent(result.gap)}"
     if result.baseline is not None:
@@ -83,6 +83,17 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     if result.fits:
         yield "budget", format_bytes(result.options["budget"]), f"fits: {_FITS[result.fits]}"
     yield "solved in", f"{result.seconds:.3f} s", f"method {result.method}"
+
+
+def _shortfall(details: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for key, label, scope in _SHORTFALLS:
+        if (amount := details.get(key)) is None:
+            continue
+        if (bound := details.get(f"{key}_bound")) is None:
+            yield "least found", format_bytes(amount), f"{amount:,} bytes"
+        else:
+            verdict = "proved least" if bound == amount else f"least found; no less than {bound:,} can do"
+            yield label, format_bytes(amount), f"{amount:,} bytes{scope}, {verdict}"
 
 
 def _saving(result: Result) -> str:

@@ -1,14 +1,69 @@
 """The portfolios. Each begins with a quick plan, so that a time limit or Ctrl-C leaves a whole one."""
 
+from collections.abc import Callable
+from functools import wraps
+
 from ..incumbent import Incumbent
+from ..judge import Method
 from ..run import Run
 from .baseline import baseline
 from .bounds import quick_bound, searched_bound
+from .joint.goal import stated_goal
+from .joint.search import BUILDABLE_CHOICES, PROVABLE_CHOICES, is_within, solve_jointly
 from .problem import Plan, PlanProblem
+from .shortfall import report_shortfall
 from .stages import plan_in_stages
 
+_Planner = Method[PlanProblem, Plan]
 
+_SHARE_WITHOUT_A_PLAN = 0.7
+_SHARE_FOR_SHORTFALL = 0.6
+"""Of the time then left. The rest is for the conflict."""
+
+
+def _or_its_shortfall(method: str) -> Callable[[_Planner], _Planner]:
+    """A planner that has found nothing stops early, to leave time for finding out how much memory is lacking."""
+
+    def decorate(planner: _Planner) -> _Planner:
+        @wraps(planner)
+        def plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+            trial = run.share(_SHARE_WITHOUT_A_PLAN)
+            planner(problem, best, run.until(lambda: best.answer is None and trial.expired))
+            if best.answer is None:
+                report_shortfall(problem, method, best, run.share(_SHARE_FOR_SHORTFALL))
+
+        return plan
+
+    return decorate
+
+
+@_or_its_shortfall("fast")
 def fast(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+    _quick_plan(problem, best, run)
+
+
+@_or_its_shortfall("exact")
+def exact(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+    _quick_plan(problem, best, run)
+    if not is_within(problem, PROVABLE_CHOICES, run):
+        _in_stages(problem, "exact", best, run)
+        return
+    solve_jointly(problem, stated_goal(problem), best, run.share(0.15))
+    # Even a proved plan goes through the stages again, since they may shrink its arenas.
+    _in_stages(problem, "exact", best, run.share(0.05 if best.closed else 0.5))
+    solve_jointly(problem, stated_goal(problem), best, run)
+
+
+@_or_its_shortfall("exact")
+def cpsat(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+    _quick_plan(problem, best, run)
+    if is_within(problem, BUILDABLE_CHOICES, run):
+        solve_jointly(problem, stated_goal(problem), best, run)
+    if not best.closed:
+        _in_stages(problem, "cpsat", best, run)
+
+
+def _quick_plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
     if (plan := baseline(problem)) is not None:
         best.offer(plan)
     quick_bound(problem, best, run)
@@ -16,17 +71,7 @@ def fast(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
         plan_in_stages(problem, "fast", best, run)
 
 
-def exact(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
-    _after_fast(problem, "exact", best, run)
-
-
-def cpsat(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
-    _after_fast(problem, "cpsat", best, run)
-
-
-def _after_fast(problem: PlanProblem, method: str, best: Incumbent[Plan], run: Run) -> None:
-    fast(problem, best, run)
-    # Even a plan of the least latency goes through the stages again, since they may shrink its arenas.
+def _in_stages(problem: PlanProblem, method: str, best: Incumbent[Plan], run: Run) -> None:
     if not best.refutation and not run.expired:
         plan_in_stages(problem, method, best, run.share(0.9))
     searched_bound(problem, method, best, run)

@@ -1,0 +1,120 @@
+"""Each device's weights and arena, in one of three depths. Each depth relaxes the next."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import combinations
+
+from ortools.sat.python.cp_model import IntVar, LinearExpr
+
+from ...cpsat import common_unit
+from ...place.sat.choices import weighted
+from .choices import Choices
+from .goal import Excess, Goal
+from .lifetimes import Block, blocks_on
+from .menu import Menu
+from .one_device import live_grains
+from .timing import Timing
+
+_LARGEST_AREA = 2**60
+"""Of moments times grains. CP-SAT's reasoning on a cumulative constraint multiplies them."""
+
+
+class Depth(IntEnum):
+    """What an arena must hold."""
+
+    KERNEL = 0
+    """Each kernel's own tensors."""
+    PEAK = 1
+    """All that is live at any moment."""
+    OFFSETS = 2
+    """Every block, at an offset. This is the evaluator's rule."""
+
+
+class Extent:
+    """The sizes in a model. An arena is a whole number of grains, and all that a device holds of units."""
+
+    def __init__(self, menu: Menu) -> None:
+        self._menu = menu
+        rooms = [menu.room(name) for name in menu.activations]
+        scratch = [menu.aligned(variant.op.scratch) for variant in menu.variants]
+        tensors = menu.graph.tensors.items()
+        self.weights = {name: t.size for name, t in tensors if t.role != "activation" and menu.wiring.readers[name]}
+        self.grain = common_unit(rooms + scratch)
+        self.unit = common_unit([self.grain, *self.weights.values(), *menu.place.reserved.tolist()])
+        self.largest_arena = sum(rooms) + max(scratch, default=0)
+        self.most_bytes = self.largest_arena + sum(self.weights.values()) + int(menu.place.reserved.max())
+
+    def tight_devices(self, goal: Goal) -> list[int]:
+        """Those whose memory can rule out a plan, or change its cost."""
+        menu, budget = self._menu, self._menu.problem.options.budget
+        if budget is not None and budget < self.largest_arena:
+            return list(menu.devices)
+        limits = [menu.place.memory, *([goal.allowance] if isinstance(goal, Excess) else [])]
+        return [device for device in menu.devices if any(limit[device] < self.most_bytes for limit in limits)]
+
+
+class DeviceMemory:
+    def __init__(self, timing: Timing, extent: Extent, device: int, depth: Depth) -> None:
+        self._choices: Choices = timing.choices
+        self._sat, self._menu, self._extent, self._device = timing.choices.sat, timing.choices.menu, extent, device
+        budget, memory = self._menu.problem.options.budget, self._menu.place.memory.item(device)
+        self._most_grains = min(extent.largest_arena, memory, memory if budget is None else budget) // extent.grain
+        self._height = self._sat.new_int_var(0, self._most_grains, "")
+        self.arena = self._height * (extent.grain // extent.unit)
+        self.weights = self._weights()
+        """Both in units."""
+        self.offsets: dict[Block, IntVar] = {}
+        """In grains."""
+
+        self._sat.add(self.weights + self.arena <= min(memory, extent.most_bytes) // extent.unit)
+        self._each_kernel_fits()
+        blocks = blocks_on(timing, device) if depth > Depth.KERNEL else []
+        if blocks and len(self._menu.devices) == 1:
+            for live in live_grains(timing, blocks, extent.grain):
+                self._sat.add(self._height >= live)
+        elif blocks and timing.clock.for_ever * sum(map(self._grains, blocks)) < _LARGEST_AREA:
+            self._what_is_live_fits(blocks, timing.clock.for_ever)
+        if depth == Depth.OFFSETS:
+            self._blocks_lie_in_the_arena(blocks)
+            self._live_blocks_do_not_overlap()
+
+    def _weights(self) -> LinearExpr:
+        weights, unit = self._extent.weights, self._extent.unit
+        are_held = (self._choices.is_read(name, self._device) for name in weights)
+        idle_state: int = self._menu.place.reserved.item(self._device)
+        return weighted(are_held, (size // unit for size in weights.values())) + idle_state // unit
+
+    def _each_kernel_fits(self) -> None:
+        for op in self._choices.in_time(range(len(self._menu.alone))):
+            holders = (each for each in self._menu.holders(op) if self._device in each.time)
+            needs = ((each, self._device, self._menu.least_arena(each) // self._extent.grain) for each in holders)
+            self._sat.add(self._height >= self._choices.total(needs))
+
+    def _what_is_live_fits(self, blocks: list[Block], for_ever: int) -> None:
+        sat = self._sat
+        lives = [
+            sat.new_optional_interval_var(
+                block.first, sat.new_int_var(1, for_ever, ""), block.end, block.is_present, ""
+            )
+            for block in blocks
+        ]
+        sat.add_cumulative(lives, [self._grains(block) for block in blocks], self._height)
+
+    def _blocks_lie_in_the_arena(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self.offsets[block] = offset = self._sat.new_int_var(0, self._most_grains, "")
+            self._sat.add(offset + self._grains(block) <= self._height).only_enforce_if(block.is_present)
+
+    def _live_blocks_do_not_overlap(self) -> None:
+        """By pairs, since CP-SAT's own constraint for rectangles overflows on nanoseconds times bytes."""
+        for one, other in self._choices.in_time(combinations(self.offsets, 2)):
+            ways = (*self._ways_apart(one, other), *self._ways_apart(other, one))
+            self._sat.add_bool_or(~one.is_present, ~other.is_present, *ways)
+
+    def _ways_apart(self, one: Block, other: Block) -> Iterator[IntVar]:
+        for is_apart in (one.end <= other.first, self.offsets[one] + self._grains(one) <= self.offsets[other]):
+            yield (literal := self._sat.new_bool_var(""))
+            self._sat.add(is_apart).only_enforce_if(literal)
+
+    def _grains(self, block: Block) -> int:
+        return block.size // self._extent.grain

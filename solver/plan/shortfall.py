@@ -1,0 +1,124 @@
+"""When no plan is found: the least budget that would do, or else how much more memory the devices need."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from ...model import Model
+from ..incumbent import Incumbent, Proof
+from ..run import Run
+from .bounds import quick_bound, searched_bound
+from .evaluate import evaluate
+from .joint.goal import Excess, largest_arena
+from .joint.search import PROVABLE_CHOICES, is_within, solve_jointly
+from .problem import Plan, PlanProblem
+from .stages import plan_in_stages
+from .tightest import tightest_plan
+
+_TOO_LITTLE = Proof("refuted", "nothing fits in less")
+
+
+def report_shortfall(problem: PlanProblem, method: str, best: Incumbent[Plan], run: Run) -> None:
+    """Adds to `best.details`. The search may also settle whether anything fits after all."""
+    budget, has_limits = problem.options.budget, any(d.memory is not None for d in problem.model.hardware.devices)
+    if budget is not None and not run.expired:
+        floor = budget + 1 if best.refutation else 0
+        least = _least_budget(problem, method, floor, run.share(0.7 if has_limits else 1))
+        if least.answer is not None:
+            best.offer_if_valid(least.answer)
+        if best.answer is None and not best.refutation and (least.refutation or least.bound > budget):
+            best.refute(least.refutation or Proof("budget", "every plan has an arena above the budget"))
+        if best.answer is None:
+            _record("least_budget", least, best)
+        if least.answer is not None:
+            return
+    if has_limits and not run.expired:
+        extra = _least_extra_memory(problem, method, int(budget is None and bool(best.refutation)), run)
+        if extra.objective:
+            _record("extra_memory", extra, best)
+
+
+def _record(key: str, found: Incumbent[Plan], best: Incumbent[Plan]) -> None:
+    if found.objective is not None:
+        best.details |= {key: found.objective, f"{key}_bound": found.bound}
+
+
+def _least_budget(problem: PlanProblem, method: str, floor: int, run: Run) -> Incumbent[Plan]:
+    """The least largest arena, within the devices' memories."""
+    lifted = problem.with_budget(None)
+    goal, align = largest_arena(lifted), problem.options.align
+    least = _incumbent(lifted, goal, floor + -floor % align)
+    is_small = method != "fast" and is_within(lifted, PROVABLE_CHOICES, run)
+    if plan := tightest_plan(lifted, "fast" if is_small else method, run.share(0.5)):
+        least.offer(plan)
+    if is_small:
+        solve_jointly(lifted, goal, least, run.share(0.9))
+    elif method != "fast" and problem.place.device_count == 1:
+        _bound_one_arena(lifted, least, run.share(0.5))
+    _bisect_bound(problem.with_budget, align, least, run)
+    return least
+
+
+def _least_extra_memory(problem: PlanProblem, method: str, floor: int, run: Run) -> Incumbent[Plan]:
+    """The fewest bytes to add to each device's memory, without a budget."""
+    lifted, goal = _for_memory(problem, _with_extra_memory(problem.model, None)), Excess(problem.place.memory)
+    least = _incumbent(lifted, goal, floor)
+    is_small = method != "fast" and is_within(lifted, PROVABLE_CHOICES, run)
+    lean: Incumbent[Plan] = Incumbent(partial(evaluate, lifted))
+    plan_in_stages(lifted, "fast" if is_small else method, lean, run.share(0.5))
+    if lean.answer is not None:
+        least.offer(lean.answer)
+    if is_small:
+        solve_jointly(lifted, goal, least, run.share(0.9))
+    _bisect_bound(lambda extra: _for_memory(problem, _with_extra_memory(problem.model, extra)), 1, least, run)
+    return least
+
+
+def _incumbent(lifted: PlanProblem, goal: Excess, floor: int) -> Incumbent[Plan]:
+    def score(plan: Plan) -> int:
+        evaluate(lifted, plan)
+        return goal.of(plan)
+
+    least = Incumbent(score)
+    least.raise_bound(floor, _TOO_LITTLE)
+    return least
+
+
+def _bound_one_arena(lifted: PlanProblem, least: Incumbent[Plan], run: Run) -> None:
+    """On one device, the arena is the objective `memory` less the weights."""
+    for_memory = _for_memory(lifted, lifted.model)
+    total: Incumbent[Plan] = Incumbent(partial(evaluate, for_memory))
+    searched_bound(for_memory, "exact", total, run)
+    index = lifted.model.graph.index
+    held = index.size[list(set(lifted.place.hold_tensor.tolist()))].sum() + lifted.place.reserved.sum()
+    least.raise_bound(total.bound - int(held), total.proof)
+
+
+def _bisect_bound(granted: Callable[[int], PlanProblem], step: int, least: Incumbent[Plan], run: Run) -> None:
+    """Raise the bound past every amount that the quick relaxations refute. Amounts are multiples of `step`."""
+    enough = least.objective or 0
+    while least.bound < enough and not run.expired:
+        amount = (least.bound + enough - 1) // 2 // step * step
+        problem = granted(amount)
+        verdict: Incumbent[Plan] = Incumbent(partial(evaluate, problem))
+        quick_bound(problem, verdict, run)
+        if verdict.refutation:
+            least.raise_bound(amount + step, verdict.refutation)
+        else:
+            enough = amount
+
+
+def _for_memory(problem: PlanProblem, model: Model) -> PlanProblem:
+    """Memories do not change what matches, so the matches are shared."""
+    changed = PlanProblem(model, replace(problem.options, objective="memory", budget=None))
+    changed.fuse = problem.fuse
+    return changed
+
+
+def _with_extra_memory(model: Model, extra: int | None) -> Model:
+    """None lifts every limit."""
+    devices = tuple(
+        replace(device, memory=None if extra is None or device.memory is None else device.memory + extra)
+        for device in model.hardware.devices
+    )
+    return replace(model, hardware=replace(model.hardware, devices=devices))

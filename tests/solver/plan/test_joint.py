@@ -1,0 +1,106 @@
+"""The joint model, the least budget and conflicts against a brute force that shares no code with the evaluator."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from every_plan import outcomes, tiny_models
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from optsolve.solver.driver import solve
+from optsolve.solver.incumbent import Incumbent
+from optsolve.solver.options import Options
+from optsolve.solver.plan.answer import JUDGE
+from optsolve.solver.plan.demands import demands_of, without
+from optsolve.solver.plan.evaluate import evaluate
+from optsolve.solver.plan.joint.goal import stated_goal
+from optsolve.solver.plan.joint.search import solve_jointly
+from optsolve.solver.plan.problem import PlanProblem
+from optsolve.solver.problems import PROBLEMS
+from optsolve.solver.run import Run
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+OBJECTIVES = ("latency", "throughput", "memory")
+SHAPES = [(1, 5), (2, 3), (2, 4), (3, 3)]
+OPTIONS = st.builds(Options, st.just("latency"), st.sampled_from(["views", "none"]), st.sampled_from([1, 4]))
+
+
+def limited(data, model, options, every):
+    """With memories and a budget at, or just below, what some plan needs. Lean plans come first."""
+    if not every:
+        return model, options
+    near = data.draw(st.sampled_from(sorted(every, key=lambda each: (sum(each.arenas), each))[:8]))
+
+    def limit(needed):
+        return data.draw(st.sampled_from([needed, None, max(needed - 1, 0), None, needed + 2]))
+
+    pairs = zip(model.hardware.devices, near.totals, strict=True)
+    hardware = replace(model.hardware, devices=tuple(replace(device, memory=limit(total)) for device, total in pairs))
+    return replace(model, hardware=hardware), replace(options, budget=limit(max(near.arenas)))
+
+
+def memories(model):
+    return [device.memory for device in model.hardware.devices]
+
+
+def fitting(model, options, every):
+    return [each for each in every if each.fits(memories(model), options.budget)]
+
+
+@pytest.mark.parametrize(("devices", "ops"), SHAPES)
+@settings(max_examples=15)
+@given(st.data(), OPTIONS)
+def test_the_model_alone_equals_brute_force(devices, ops, data, options):
+    free = data.draw(tiny_models(devices, ops))
+    every = outcomes(free, options)
+    for objective in OBJECTIVES:
+        model, asked = limited(data, free, replace(options, objective=objective), every)
+        least = min((getattr(each, objective) for each in fitting(model, asked, every)), default=None)
+        problem = PlanProblem(model, asked)
+        best = Incumbent(partial(evaluate, problem))
+        solve_jointly(problem, stated_goal(problem), best, Run(60, workers=1))
+        assert (best.objective, best.closed) == (least, True)
+
+
+@pytest.mark.parametrize(("devices", "ops"), [(1, 4), (2, 3), (3, 3)])
+@settings(max_examples=15)
+@given(st.data(), OPTIONS, st.sampled_from(OBJECTIVES), st.sampled_from(["exact", "cpsat"]))
+def test_a_plan_is_proved_or_its_lack_is_explained(devices, ops, data, options, objective, method):
+    free = data.draw(tiny_models(devices, ops))
+    every = outcomes(free, options)
+    model, options = limited(data, free, replace(options, objective=objective), every)
+    result = solve(PROBLEMS["plan"], model, options, method, Run(60, workers=1))
+    if fits := fitting(model, options, every):
+        assert (result.status, result.objective) == ("optimal", min(getattr(each, objective) for each in fits))
+        judge = JUDGE(model, options)
+        assert judge.evaluate(judge.decode(result.to_dict())) == result.objective
+    else:
+        assert result.status == "infeasible"
+        result.details.pop("stages", None)
+        assert result.details == shortfall(model, options, every)
+        check_conflict(model, options, result.proof["conflict"])
+
+
+def shortfall(model, options, every):
+    if within_memories := fitting(model, replace(options, budget=None), every):
+        least = min(max(each.arenas) for each in within_memories)
+        return {"least_budget": least, "least_budget_bound": least}
+    if not every:
+        return {}
+    limits = [(number, memory) for number, memory in enumerate(memories(model)) if memory is not None]
+    extra = min(max(each.totals[number] - memory for number, memory in limits) for each in every)
+    return {"extra_memory": extra, "extra_memory_bound": extra}
+
+
+def check_conflict(model, options, conflict):
+    """Nothing fits under the named constraints alone, and none of them is spare."""
+    demands = list(demands_of(model, options))
+
+    def fits_under(kept):
+        problem = without(model, options, [demand for demand in demands if demand.text not in kept])
+        return bool(fitting(problem.model, problem.options, outcomes(problem.model, problem.options)))
+
+    assert not fits_under(conflict)
+    assert all(fits_under(set(conflict) - {text}) for text in conflict)
