@@ -71,7 +71,7 @@ def _relax(
     items = usable(problem, candidates.items)
     graph = relaxed_graph(problem, items)
     reworded = _whatever_is_fused if candidates.items else lambda proof: proof
-    place = relaxed_placement(problem, [candidate.match for candidate in items], graph)
+    place = relaxed_placement(problem, [candidate.match for candidate in items], graph, run.share(0.3))
     _largest_op(problem, place, best)
     if problem.options.objective == "throughput":
         place = replace(place, objective="throughput")

@@ -48,7 +48,7 @@ class Feedback:
     def search(self, run: Run) -> None:
         """Until some rounds in a row gain nothing. The placer's own method then has what time is left."""
         fruitless = 0
-        while fruitless < _FRUITLESS_ROUNDS and not run.expired and (leader := self._settler.leader):
+        while fruitless < _FRUITLESS_ROUNDS and not run.expired and self._settler.leader:
             before = self._best.objective
             self._try_single_matches(run.share(0.3))
             self._refit(run.share(0.3))
@@ -62,13 +62,15 @@ class Feedback:
 
     def _repair(self, first: Sequence, run: Run) -> None:
         """Keep the sequence's fusions as far as they fit."""
-        starts = [(timetable.device, timetable.order) for timetable in first.timetables]
-        drafts = [self._settler.fit(first.kernels, *start, _QUICK_WORK, run) for start in starts if not run.expired]
-        draft = min(drafts, key=lambda draft: draft.rank, default=None)
-        if draft is not None and self._settler.adopt(first.timetables[0], run).excess and not run.expired:
-            self._settler.place(first.kernels, "fast", None, _QUICK_WORK, run.share(0.5))
-        if draft is not None:
-            self._undo_what_crowds(draft, run)
+        settler, kernels = self._settler, first.kernels
+        if not first.timetables:
+            return
+        given = settler.adopt(first.timetables[0], run)
+        starts = first.timetables if given.is_crowded.any() else first.timetables[:1]
+        drafts = [settler.fit(kernels, start.device, start.order, _QUICK_WORK, run.share(0.5)) for start in starts]
+        self._undo_what_crowds(min(drafts, key=lambda draft: draft.rank), run)
+        if (first.timetables[0].held + given.peak > kernels.place.memory).any() and not run.expired:
+            settler.place(kernels, "fast", None, _QUICK_WORK, run)
 
     def _undo_what_crowds(self, draft: Draft, run: Run) -> None:
         """First the fusions that run at an overflow or at the peak, and if there are none, those live across it."""
@@ -102,11 +104,12 @@ class Feedback:
                     self._undo_what_crowds(draft, run)
 
     def _untie(self, run: Run) -> None:
-        """Place afresh, without the fusions that hold parallel branches on one device."""
-        if (leader := self._settler.leader) is None or self._problem.place.device_count == 1:
+        """Place afresh, fused for the quickest device, and without the fusions that tie parallel branches."""
+        place, refuser = self._problem.place, self._refuser
+        if place.device_count == 1:
             return
-        refuser = self._refuser
-        chains = refuser.for_devices(self._homes(leader), lambda m: m not in self._banned and refuser.is_chain(m))
+        quickest = np.full(place.op_count, place.time.sum(axis=0).argmin())
+        chains = refuser.for_devices(quickest, lambda m: m not in self._banned and refuser.is_chain(m))
         if not run.expired and (kernels := self._kernels(chains)):
             self._settler.place(kernels, "fast", None, _QUICK_WORK, run)
 

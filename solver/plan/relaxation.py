@@ -19,10 +19,9 @@ from ..fuse.candidates import Candidate
 from ..fuse.fused_op import fused_op
 from ..options import Options
 from ..place.problem import PlaceProblem
+from ..run import Run
 from .problem import PlanProblem
-
-_Timed = list[tuple[tuple[int, ...], int]]
-"""Kernels, each as its ops and its time on one device."""
+from .shares import TimedKernel, shares
 
 
 def relaxed_graph(problem: PlanProblem, candidates: Sequence[Candidate]) -> Graph:
@@ -57,7 +56,7 @@ def usable(problem: PlanProblem, candidates: Sequence[Candidate]) -> list[Candid
     return [candidate for candidate in candidates if footprint(candidate) <= problem.options.budget]
 
 
-def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Graph) -> PlaceProblem:
+def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Graph, run: Run) -> PlaceProblem:
     """Each op takes a share of every kernel that can hold it, and nothing waits for an op that it could recompute."""
     place = problem.place
     if not matches:
@@ -66,10 +65,13 @@ def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Gra
     is_copied[ints(op for match in matches for op in match.recomputed)] = True
     producer = place.producer[place.flow_tensor]
     flows, edges = (producer == NOBODY) | ~is_copied[producer], ~is_copied[place.edge_source]
-    columns = map(_shares, (place.time * ~is_copied[:, None]).T.tolist(), _kernel_times(problem, matches))
+    times = list(
+        zip(map(tuple, (place.time * ~is_copied[:, None]).T.tolist()), _kernel_times(problem, matches), strict=True)
+    )
+    columns = {timed: ints(shares(*timed, run)) for timed in dict.fromkeys(times)}
     return replace(
         place,
-        time=np.column_stack([ints(column) for column in columns]),
+        time=np.column_stack([columns[timed] for timed in times]),
         footprint=PlaceProblem.of(replace(problem.model, graph=graph), Options("latency")).footprint,
         flow_op=place.flow_op[flows],
         flow_tensor=place.flow_tensor[flows],
@@ -78,27 +80,13 @@ def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Gra
     )
 
 
-def _kernel_times(problem: PlanProblem, matches: Sequence[Match]) -> list[_Timed]:
+def _kernel_times(problem: PlanProblem, matches: Sequence[Match]) -> list[tuple[TimedKernel, ...]]:
     """By device. A kernel is quickest when it writes no inner result but the graph's outputs."""
     fuse, graph = problem.fuse, problem.model.graph
-    by_device: dict[str, _Timed] = {device.name: [] for device in fuse.devices}
+    by_device: dict[str, list[TimedKernel]] = {device.name: [] for device in fuse.devices}
     for match in matches:
         kernel = fused_op(fuse, match, fuse.wiring.outputs)
         moved = traffic(graph, kernel)
         for device in fuse.devices_of(match):
             by_device[device.name].append((match.ops, op_time(graph, kernel, device, moved)))
-    return list(by_device.values())
-
-
-def _shares(alone: list[int], kernels: _Timed) -> list[int]:
-    """By op, in turn: all that it can take, up to its time alone, without a kernel's ops passing the kernel's time."""
-    share, slack = [0] * len(alone), [time for _, time in kernels]
-    holders: list[list[int]] = [[] for _ in alone]
-    for number, (ops, _) in enumerate(kernels):
-        for op in ops:
-            holders[op].append(number)
-    for op in range(len(alone)):
-        share[op] = min([alone[op], *(slack[number] for number in holders[op])])
-        for number in holders[op]:
-            slack[number] -= share[op]
-    return share
+    return list(map(tuple, by_device.values()))

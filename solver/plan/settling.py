@@ -84,26 +84,21 @@ class Settler:
 
     def on_one_device(self, kernels: Kernels, run: Run) -> None:
         """It needs no room for copies, and `allocate` can choose order and offsets together."""
-        problem, order = self._problem, np.arange(kernels.place.op_count)
-        alone = [Timetable.earliest(kernels, device, order) for device in single_devices(kernels.place)]
-        if not alone or run.expired:
+        problem, devices = self._problem, list(single_devices(kernels.place))
+        if not devices or run.expired:
             return
-        allocation, room = (
-            AllocateProblem.of(kernels.model.graph, problem.options),
-            int(arena_room(problem, alone[0])[alone[0].device[0]]),
-        )
+        allocation = AllocateProblem.of(kernels.model.graph, problem.options)
+        given = Timetable.earliest(kernels, devices[0], allocation.schedule.given_order)
+        enough = 0 if problem.is_for_bytes else int(arena_room(problem, given)[devices[0][0]])
         found: Incumbent[Layout] = Incumbent(partial(evaluate_layout, allocation))
-        enough = -1 if problem.is_for_bytes else room
-        ALLOCATORS[self._method](
-            allocation, found, run.share(0.7).until(lambda: (found.objective or room + 1) <= enough)
-        )
-        for timetable in alone if found.answer is not None else ():
-            assert found.answer is not None
-            before, timetable = self._best.answer, Timetable.earliest(kernels, timetable.device, found.answer.order)
-            self._pack(timetable, run)
-            if self._best.answer is not before:
+        search = run.share(0.7).until(lambda: found.objective is not None and found.objective <= enough)
+        ALLOCATORS[self._method](allocation, found, search)
+        before = self._best.answer
+        for device in devices:
+            if found.answer is not None and self._best.answer is before and not run.expired:
+                timetable = Timetable.earliest(kernels, device, found.answer.order)
+                self._pack(timetable, run)
                 self.adopt(timetable, run)
-                return
 
     def _note(self, draft: Draft, has_won: bool) -> None:
         if has_won or self.leader is None or (self._best.answer is None and draft.rank < self.leader.rank):

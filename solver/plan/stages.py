@@ -7,8 +7,10 @@ from .problem import Plan, PlanProblem
 from .sequence import Sequence
 
 _SEQUENCE_SHARE = 0.35
-_CONTAINED_SHARE = 0.5
-"""Of what is left after the quick plan, so that the sequence gets no less time inside a portfolio than alone."""
+_CONTAINED_SHARE = 0.4
+"""Both are of the whole time limit, so that the sequence has no less time inside a portfolio than alone."""
+_MOST_CONTAINED = 0.8
+_QUICK_FEEDBACK_SHARE = 0.35
 
 
 def sequential(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
@@ -21,10 +23,13 @@ def plan_in_stages(problem: PlanProblem, method: str, best: Incumbent[Plan], run
     run = problem.sparing(run)
     if run.expired:
         return
-    first = Sequence(problem, method, best, run if method == "fast" else run.share(_CONTAINED_SHARE))
+    first = Sequence(problem, method, best, run if method == "fast" else _contained(run))
     if len(first.reports) >= len(best.details.get("stages", ())):
         best.details["stages"] = first.reports
     search = run.share(0.97).until(lambda: best.closed)
+    if method == "fast":
+        part = run.share(_QUICK_FEEDBACK_SHARE)
+        search = search.until(lambda: best.answer is not None and part.expired)
     if problem.place.op_count and not search.expired:
         with run.start_up():
             from .feedback import Feedback
@@ -35,3 +40,8 @@ def plan_in_stages(problem: PlanProblem, method: str, best: Incumbent[Plan], run
     if best.answer is not None and not run.expired:
         timetable = best.answer.timetable
         offer(problem, packed(timetable, live_peaks(timetable), "fast", run), best)
+
+
+def _contained(run: Run) -> Run:
+    seconds = _CONTAINED_SHARE * (run.elapsed + run.remaining)
+    return run.share(min(_MOST_CONTAINED, seconds / max(run.remaining, seconds)))

@@ -145,7 +145,7 @@ class _Priced:
         self.work = len(keys) * place.device_count**2 + len(stretches) * place.device_count**3
 
     def value(self, prices: Floats) -> float:
-        """Each stretch takes its least time with the cheapest bytes, or one device's load with the bytes that go with it."""
+        """A stretch costs its least time with the cheapest bytes, or one device's load with the bytes for that."""
         is_here = np.eye(len(prices), dtype=bool)
         rent = self._size[:, None] * prices + self._barred
         elsewhere = np.where(is_here, np.inf, rent[:, None, :]).min(axis=2)

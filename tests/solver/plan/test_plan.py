@@ -9,6 +9,7 @@ from optsolve.solver.plan.methods import METHODS
 from optsolve.solver.problems import PROBLEMS
 from optsolve.solver.run import Run
 
+WITH_FEEDBACK = [method for method in METHODS if method != "sequential"]
 LATENCY = Options("latency", align=16)
 
 SPLIT = """
@@ -109,7 +110,7 @@ def test_stages_and_usage_are_reported():
     assert sum(use["ops"] for use in result.details["usage"].values()) == 6
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WITH_FEEDBACK)
 def test_a_fusion_that_breaks_the_budget_is_undone(method):
     assert len(plan(FORK, method=method).groups) == 1
     tight = plan(FORK, Options("latency", align=16, budget=200), method)
@@ -122,7 +123,7 @@ def test_a_budget_below_one_op_is_refuted():
     assert "`left` alone needs" in result.proof["reason"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WITH_FEEDBACK)
 def test_ops_leave_a_device_whose_arena_overflows(method):
     """Each op fits `quick` beside the weights, but not while `x` waits for the last one too."""
     text = """

@@ -1,0 +1,137 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from graphs import all_orders, graphs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from plans import all_fusions, least_latency, models
+
+from optsolve.formats.load import loads
+from optsolve.graph.errors import InvalidAnswerError
+from optsolve.graph.hardware import Constraints, Device, Hardware, Link
+from optsolve.model import Model
+from optsolve.solver.incumbent import Incumbent
+from optsolve.solver.options import Options
+from optsolve.solver.place.evaluate import busy_times, check_devices, durations, list_schedule
+from optsolve.solver.place.problem import PlaceProblem
+from optsolve.solver.plan.bounds import quick_bound
+from optsolve.solver.plan.problem import PlanProblem
+from optsolve.solver.plan.shares import shares
+from optsolve.solver.plan.stretches import stretch_bound
+from optsolve.solver.run import Run
+
+
+def placements(place):
+    for device in map(np.array, product(range(place.device_count), repeat=place.op_count)):
+        try:
+            check_devices(place, device)
+        except InvalidAnswerError:
+            continue
+        yield device
+
+
+def bound_of(model, options):
+    best = Incumbent(None)
+    quick_bound(PlanProblem(model, options), best, Run(workers=1))
+    return best.bound
+
+
+@st.composite
+def crowded_models(draw):
+    """Mostly a chain with branches, whose weights do not all fit the quicker devices."""
+    count, devices = draw(st.integers(2, 5)), draw(st.integers(2, 3))
+    lines = [f"device d{d} {{ memory = {draw(st.sampled_from([60, 110, 1000]))}B }}" for d in range(devices)]
+    lines += [f"link * {{ latency = {draw(st.integers(0, 9))}ns, bandwidth = 1GB/s }}", "graph g(v0: 4B) {"]
+    lines += [f"weight w{op}: {draw(st.integers(1, 40))}B" for op in range(count)]
+    for op in range(1, count + 1):
+        reads = {f"v{max(op - back, 0)}" for back in draw(st.sets(st.integers(1, 3), min_size=1))}
+        reads.add(f"w{draw(st.integers(0, count - 1))}")
+        times = ", ".join(f"time.d{d} = {draw(st.integers(0, 10 + 30 * d))}ns" for d in range(devices))
+        lines.append(f"v{op}: {draw(st.integers(1, 6))}B = f({', '.join(sorted(reads))}) {{ {times} }}")
+    tied = draw(st.sampled_from([[], [], ["colocate g.v1, g.v2"], [f"colocate g.v2, g.v{count}"]]))
+    return loads("\n".join([*lines, f"return v{count}", "}", *tied]))
+
+
+@st.composite
+def odd_models(draw):
+    """Views, state, `before` and several results, on devices that may have no link."""
+    devices = tuple(Device(f"d{d}", speed=10**9 * (d + 1), bandwidth=10**9, launch=5 * d) for d in range(2))
+    link = draw(st.sampled_from([None, Link(10**10, 3)]))
+    return Model(draw(graphs(min_ops=1, max_ops=5)), Hardware(devices, other_links=link), Constraints({}))
+
+
+@settings(max_examples=80)
+@given(crowded_models() | odd_models())
+def test_no_placement_beats_the_stretches(model):
+    place = PlaceProblem.of(model, Options("latency"))
+    orders = [np.array([model.graph.index.op_id[op] for op in order]) for order in all_orders(model.graph)]
+    bound = stretch_bound(place, Run())
+    for device, order in product(placements(place), orders):
+        assert bound <= (list_schedule(place, device, order) + durations(place, device)).max()
+
+
+def test_layers_that_overflow_the_quick_device_are_charged_to_the_slow_one():
+    """Four layers fit `quick`, so the best is 4 * 30 + 6 * 300. A path alone gives 200, and shared work 1,800."""
+    model = loads("""
+    device quick { memory = 4003B }
+    device slow { }
+    link * { latency = 0ns }
+    block layer(x) {
+      weight w: 1000B
+      a: 1B = f(x, w) { time.quick = 10ns, time.slow = 100ns }
+      b: 1B = f(x) { time.quick = 10ns, time.slow = 100ns }
+      y: 1B = f(a, b) { time.quick = 10ns, time.slow = 100ns }
+      return y
+    }
+    graph stack(x: 1B) {
+      h[0] = layer(x)
+      colocate h[0].*
+      for i in 0..9 {
+        h[i + 1] = layer(h[i])
+        colocate h[i + 1].*
+      }
+      return h[9]
+    }
+    """)
+    assert 1800 < bound_of(model, Options("latency")) <= 1920
+
+
+@settings(max_examples=40)
+@given(models(2))
+def test_no_fusion_beats_the_bounds_on_time(model):
+    problem = PlanProblem(model, Options("throughput"))
+    selections = (tuple(k.match for k in fused.kernels if k.match) for fused in all_fusions(model))
+    places = [problem.kernels(selection).place for selection in selections]
+    period = min(busy_times(place, device).max() for place in places for device in placements(place))
+    assert bound_of(model, problem.options) <= period
+    assert bound_of(model, Options("latency")) <= least_latency(model)
+
+
+def test_a_kernel_too_large_for_the_budget_saves_nothing_in_the_bound():
+    model = loads("""
+    device chip { speed = 1GFLOP/s, bandwidth = 1GB/s, launch = 1us }
+    graph pair(x: 100B) {
+      a: 10B = f(x)
+      y: 100B = g(a)
+      return y
+    }
+    rule both { match g(f(x)) }
+    """)
+    options = Options("latency", budget=200)
+    assert (bound_of(model, options), bound_of(model, replace(options, budget=199))) == (1200, 2220)
+
+
+@given(st.data())
+def test_shares_never_pass_a_kernel(data):
+    alone = data.draw(st.lists(st.integers(0, 10**12), min_size=2, max_size=5))
+    members = st.sets(st.integers(0, len(alone) - 1), min_size=2).map(tuple)
+    kernels = data.draw(st.lists(st.tuples(members, st.integers(0, 10**12)), max_size=9))
+    found = shares(alone, kernels, Run())
+    assert all(0 <= share <= time for share, time in zip(found, alone, strict=True))
+    assert all(sum(found[op] for op in ops) <= time for ops, time in kernels)
+
+
+def test_an_op_in_many_kernels_leaves_the_time_to_the_others():
+    kernels = [((0, op), time) for op in (1, 2, 3) for time in (10, 11)]
+    assert shares([10] * 4, kernels, Run()) == [0, 10, 10, 10]

@@ -1,0 +1,169 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from plans import Replay, models
+
+from optsolve.formats.load import loads
+from optsolve.graph.op import ANY_DEVICE
+from optsolve.solver.driver import solve
+from optsolve.solver.incumbent import Incumbent
+from optsolve.solver.options import Options
+from optsolve.solver.plan.evaluate import check_timetable, evaluate, time_cost
+from optsolve.solver.plan.fit.fitter import Fitter
+from optsolve.solver.plan.packing import live_peaks
+from optsolve.solver.plan.problem import PlanProblem
+from optsolve.solver.plan.stages import plan_in_stages, sequential
+from optsolve.solver.plan.tightest import tightest_plan
+from optsolve.solver.problems import PROBLEMS
+from optsolve.solver.run import Run
+
+FORKS = """
+device chip { speed = 1GFLOP/s, bandwidth = 1GB/s, launch = 1us }
+graph forks(x: 10B) {
+  p: 100B = widen(x)
+  q: 100B = widen(x)
+  a: 10B = narrow(p)
+  b: 10B = narrow(q)
+  y: 10B = merge(a, b)
+  r: 20B = widen(y)
+  s: 20B = widen(y)
+  c: 10B = narrow(r)
+  d: 10B = narrow(s)
+  z: 10B = merge(c, d)
+  return z
+}
+rule both { match merge(narrow(p), narrow(q)) }
+rule one { match merge(a, narrow(q)) }
+"""
+
+BRANCHES = """
+device core[0..2] { speed = 1GFLOP/s, bandwidth = 1GB/s, launch = 10ns }
+link * { latency = 5ns }
+graph branches(x: 8B) {
+  a: 8B = f(x) { work = 1000FLOP }
+  b: 8B = f(x) { work = 1000FLOP }
+  c: 8B = g(a, b)
+  d: 8B = h(c)
+  return d
+}
+rule all { match h(g(f(x), f(x))) }
+rule tail { match h(g(a, b)) }
+"""
+
+STREAM = """
+device maker { }
+device taker { }
+link * { latency = 1ns }
+graph stream(x: 1B) {
+  for i in 0..6 {
+    made[i]: 100B = make(x) { time.maker = 10ns, time.taker = 1000ns }
+    taken[i]: 1B = take(made[i]) { time.maker = 1000ns, time.taker = 50ns }
+  }
+  y: 1B = join(taken[0], taken[1], taken[2], taken[3], taken[4], taken[5]) { time = 1ns }
+  return y
+}
+"""
+
+
+def found_by(method, model, options):
+    problem = PlanProblem(model, options)
+    best = Incumbent(partial(evaluate, problem))
+    method(problem, best, Run(workers=1))
+    return best
+
+
+def quickly(problem, best, run):
+    plan_in_stages(problem, "fast", best, run)
+
+
+def rules_of(best):
+    return sorted(match.rule for match in best.answer.timetable.kernels.selection)
+
+
+def test_only_the_fusion_that_breaks_the_budget_gives_way():
+    model, options = loads(FORKS), Options("latency", budget=130)
+    assert found_by(sequential, model, options).answer is None
+    assert rules_of(found_by(quickly, model, options)) == ["both", "one"]
+
+
+def test_a_fusion_that_ties_two_branches_gives_way():
+    model, options = loads(BRANCHES), Options("latency")
+    assert rules_of(found_by(sequential, model, options)) == ["all"]
+    best = found_by(quickly, model, options)
+    assert (rules_of(best), best.objective) == (["tail"], 1010 + 5 + 34)
+
+
+@pytest.mark.parametrize(("rule_device", "rules"), [("host", []), ("npu", ["pair"])])
+def test_fusions_are_priced_on_the_device_where_they_run(rule_device, rules):
+    """The sequence prices them on `host`, where this kernel gains nothing or cannot follow the ops."""
+    model = loads(f"""
+    device host {{ speed = 1MFLOP/s, bandwidth = 1GB/s, launch = {"1us" if rule_device == "host" else "0ns"} }}
+    device npu {{ speed = 1GFLOP/s, bandwidth = 1GB/s, launch = 1us }}
+    link * {{ latency = 1ns }}
+    graph pair(x: 8B) {{
+      a: 8B = f(x) {{ work = 100FLOP }}
+      y: 8B = g(a) {{ work = 100FLOP }}
+      return y
+    }}
+    rule pair {{
+      match g(f(x))
+      on {rule_device}
+    }}
+    """)
+    best = found_by(quickly, model, Options("latency"))
+    assert rules_of(best) == rules
+    assert best.objective == (1200 if rules else 2200) < found_by(sequential, model, Options("latency")).objective
+
+
+@pytest.mark.parametrize(("budget", "latency"), [(1000, 312), (210, 312), (110, 317)])
+def test_a_producer_waits_for_room_on_its_receiver(budget, latency):
+    assert found_by(quickly, loads(STREAM), Options("latency", budget=budget)).objective == latency
+
+
+def test_the_tightest_plan_ignores_the_budget():
+    plan = tightest_plan(PlanProblem(loads(FORKS), Options("latency", budget=1)), "fast", Run(workers=1))
+    assert plan.heights.max() == 120
+
+
+def test_throughput_is_the_time_of_the_busiest_device():
+    model, options = loads(STREAM), Options("throughput", budget=110)
+    result = solve(PROBLEMS["plan"], model, options, "fast", Run(workers=1))
+    usage = result.details["usage"]
+    assert result.objective == usage["taker"]["compute"] + usage["taker"]["transfers"] >= 300
+    assert max(use["arena"] for use in usage.values()) <= 110
+    Replay(model, options, result).check()
+
+
+@settings(max_examples=10)
+@given(models(2, max_ops=5), st.sampled_from(["latency", "throughput", "memory"]))
+def test_feedback_is_never_worse_than_the_sequence(model, objective):
+    alone = found_by(sequential, model, Options(objective))
+    best = found_by(lambda problem, best, run: plan_in_stages(problem, "exact", best, run), model, Options(objective))
+    assert best.objective <= alone.objective
+
+
+@settings(max_examples=50)
+@given(models(2, rules=False, max_ops=7), st.sampled_from(["latency", "throughput"]), st.data())
+def test_the_list_scheduler_agrees_with_the_judge(model, objective, data):
+    """Kernels that take no time can share an instant in ways that it does not follow, so here none does."""
+    ops = [replace(op, times={ANY_DEVICE: 3}) for op in model.graph.ops]
+    graph = type(model.graph)("timed", model.graph.tensors.values(), ops, model.graph.outputs, model.graph.before)
+    problem = PlanProblem(
+        replace(model, graph=graph), Options(objective, data.draw(st.sampled_from(["none", "views"])))
+    )
+    place = problem.place
+    if not place.unit_allowed.any(axis=1).all():
+        return
+    device = np.array([data.draw(st.sampled_from(np.flatnonzero(row).tolist())) for row in place.unit_allowed])
+    fitter = Fitter(problem, problem.kernels(()), Run())
+    loose = fitter.draft(device[place.unit], np.arange(place.op_count))
+    tight = fitter.draft(loose.device, loose.order, loose.peak)
+    for draft in (loose, tight):
+        check_timetable(draft.timetable)
+        assert (draft.excess, draft.value) == (0, time_cost(problem, draft.timetable))
+    unread = sum(graph.tensors[name].size for name in set(graph.inputs) & set(graph.outputs))
+    assert (live_peaks(tight.timetable) <= tight.peak + unread).all()
