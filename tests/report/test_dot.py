@@ -7,6 +7,9 @@ from plans import models
 from optsolve.api.solving import find_solution
 from optsolve.formats.dot import dot_text
 from optsolve.formats.load import loads
+from optsolve.graph.graph import Graph
+from optsolve.graph.op import Op
+from optsolve.graph.tensor import Tensor
 from optsolve.report.dot import answer_dot
 
 pytestmark = needs_graphviz
@@ -89,6 +92,14 @@ def test_a_plan_draws_every_op_and_no_stray_node(model):
     drawing = Drawing(answer_dot(model, solution))
     assert {node["lines"][0] for node in drawing.nodes if node["shape"] == "box"} == set(solution.result.order)
     assert len(drawing.clusters) == len(solution.result.groups)
+
+
+def test_state_and_orderings_are_drawn():
+    tensors = [Tensor("cache", 4, role="state"), Tensor("a", 1), Tensor("b", 1)]
+    graph = Graph("g", tensors, [Op("f", ("cache",), ("a",)), Op("f", (), ("b",))], ["b"], before=[("a", "b")])
+    drawing = Drawing(dot_text(graph))
+    assert drawing.node("cache")["shape"] == "cylinder"
+    assert drawing.named_edges() == [("a", "b", ["before"]), ("cache", "a", ["4 B"])]
 
 
 def test_a_name_too_long_for_graphviz_is_shortened():
