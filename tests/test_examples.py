@@ -37,6 +37,15 @@ def test_both_custom_rules_are_used():
     assert all(name in result.to_json() for name in ("dense_gelu", "skip_norm"))
 
 
+def test_the_joint_plan_beats_the_best_of_each_stage_in_turn():
+    model = optsolve.load(EXAMPLES / "gated_mlp.gdl")
+    staged, joint = optsolve.plan(model, method="sequential"), optsolve.plan(model)
+    assert [stage["status"] for stage in staged.details["stages"]] == ["optimal"] * 4
+    assert (staged.objective, [group["rule"] for group in staged.groups]) == (54_628, ["geglu"])
+    assert (joint.status, joint.objective) == ("optimal", 42_684)
+    assert [group["rule"] for group in joint.groups] == ["dense_gelu", "gated_dense"]
+
+
 def test_the_decoder_has_70b_parameters_and_can_be_placed():
     model = optsolve.load(EXAMPLES / "decoder_70b.gdl")
     held = Counter()

@@ -24,23 +24,25 @@ def report_shortfall(problem: PlanProblem, method: str, best: Incumbent[Plan], r
     if budget is not None and not run.expired:
         floor = budget + 1 if best.refutation else 0
         least = _least_budget(problem, method, floor, run.share(0.7 if has_limits else 1))
-        if least.answer is not None:
-            best.offer_if_valid(least.answer)
-        if best.answer is None and not best.refutation and (least.refutation or least.bound > budget):
-            best.refute(least.refutation or Proof("budget", "every plan has an arena above the budget"))
-        if best.answer is None:
-            _record("least_budget", least, best)
+        _conclude(problem, "least_budget", least, budget, best)
         if least.answer is not None:
             return
     if has_limits and not run.expired:
-        extra = _least_extra_memory(problem, method, int(budget is None and bool(best.refutation)), run)
-        if extra.objective:
-            _record("extra_memory", extra, best)
+        floor = int(budget is None and best.refutation is not None)
+        _conclude(problem, "extra_memory", _least_extra_memory(problem, method, floor, run), 0, best)
 
 
-def _record(key: str, found: Incumbent[Plan], best: Incumbent[Plan]) -> None:
-    if found.objective is not None:
-        best.details |= {key: found.objective, f"{key}_bound": found.bound}
+def _conclude(problem: PlanProblem, key: str, least: Incumbent[Plan], granted: int, best: Incumbent[Plan]) -> None:
+    if not best.refutation and (least.refutation or least.bound > granted):
+        best.refute(least.refutation or Proof("memory", "every plan needs more memory than it is allowed"))
+    if least.answer is None or least.objective is None:
+        return
+    if least.objective > granted:
+        best.details |= {key: least.objective, f"{key}_bound": least.bound}
+    else:
+        timetable = least.answer.timetable
+        kernels = problem.kernels(timetable.kernels.selection)
+        best.offer_if_valid(replace(least.answer, timetable=replace(timetable, kernels=kernels)))
 
 
 def _least_budget(problem: PlanProblem, method: str, floor: int, run: Run) -> Incumbent[Plan]:

@@ -26,16 +26,18 @@ def deepen(menu: Menu, goal: Goal, best: Incumbent[Plan], run: Run) -> None:
     depths = list(Depth) if Extent(menu).tight_devices(goal) else [Depth.KERNEL, Depth.PEAK]
     if isinstance(goal, Excess) and len(menu.devices) == 1:
         depths.remove(Depth.KERNEL)
+    # The linear relaxation says little about memory, and slows its search.
+    effort = Effort(full_portfolio=True, linearization=int(not isinstance(goal, Excess)))
     with suppress(TooLargeError, OutOfTimeError):
         for depth in depths:
             if not best.closed and not run.expired:
                 model = JointModel(menu, goal, depth, best.bound, best.objective, run)
-                _Search(model, best, run).solve(_PATIENCE[depth])
+                _Search(model, effort, best, run).solve(_PATIENCE[depth])
 
 
 class _Search:
-    def __init__(self, model: JointModel, best: Incumbent[Plan], run: Run) -> None:
-        self._model, self._best, self._run = model, best, run
+    def __init__(self, model: JointModel, effort: Effort, best: Incumbent[Plan], run: Run) -> None:
+        self._model, self._effort, self._best, self._run = model, effort, best, run
         self._is_real = True
         """Whether a valid plan is as good as the latest solution."""
 
@@ -49,7 +51,7 @@ class _Search:
             model.sat,
             model.cost,
             run.until(lambda: best.closed or (trial.expired and not self._is_real)),
-            Effort(full_portfolio=True),
+            self._effort,
             on_solution=lambda solution: self._offer(solution, "fast", run),
             on_bound=lambda steps: best.raise_bound(steps * model.scale, CPSAT_PROOF),
         )

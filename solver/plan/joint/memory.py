@@ -12,7 +12,6 @@ from .choices import Choices
 from .goal import Excess, Goal
 from .lifetimes import Block, blocks_on
 from .menu import Menu
-from .one_device import live_grains
 from .timing import Timing
 
 _LARGEST_AREA = 2**60
@@ -69,10 +68,7 @@ class DeviceMemory:
         self._sat.add(self.weights + self.arena <= min(memory, extent.most_bytes) // extent.unit)
         self._each_kernel_fits()
         blocks = blocks_on(timing, device) if depth > Depth.KERNEL else []
-        if blocks and len(self._menu.devices) == 1:
-            for live in live_grains(timing, blocks, extent.grain):
-                self._sat.add(self._height >= live)
-        elif blocks and timing.clock.for_ever * sum(map(self._grains, blocks)) < _LARGEST_AREA:
+        if blocks and timing.clock.for_ever * sum(map(self._grains, blocks)) < _LARGEST_AREA:
             self._what_is_live_fits(blocks, timing.clock.for_ever)
         if depth == Depth.OFFSETS:
             self._blocks_lie_in_the_arena(blocks)

@@ -15,10 +15,7 @@ class Timing:
     def __init__(self, choices: Choices, clock: Clock) -> None:
         self.choices, self.clock = choices, clock
         self._sat, self._menu = choices.sat, choices.menu
-        self.copied = {op for variant in self._menu.variants for op in variant.recomputed}
         # By op.
-        self.ancestors: list[set[int]] = []
-        """Those that start no later than it, whatever is fused or recomputed."""
         self.start: list[IntVar] = []
         self.end: list[IntVar] = []
         self.end_tick: list[IntVar] = []
@@ -108,10 +105,9 @@ class Timing:
 
     def _dependencies_never_point_back(self) -> None:
         """Implied, and true whatever is fused, between ops that are never recomputed."""
+        copied = {op for variant in self._menu.variants for op in variant.recomputed}
         for op, predecessors in enumerate(self._menu.wiring.predecessors):
-            self.ancestors.append(set())
             for earlier in predecessors:
-                if self.copied.isdisjoint((op, earlier)):
-                    self.ancestors[op] |= {earlier, *self.ancestors[earlier]}
+                if copied.isdisjoint((op, earlier)):
                     self._sat.add(self.start[op] >= self.start[earlier])
                     self._sat.add(self.end[op] >= self.end[earlier])

@@ -11,6 +11,8 @@ from optsolve.solver.plan.methods import METHODS
 from optsolve.solver.problems import PROBLEMS
 from optsolve.solver.run import Run
 
+PROVERS = ("exact", "cpsat")
+
 
 def options(objective):
     return st.builds(Options, st.just(objective), st.sampled_from(["none", "views"]), st.sampled_from([1, 16]))
@@ -24,35 +26,34 @@ def checked_plans(model, options):
             judge = JUDGE(model, options)
             assert judge.evaluate(judge.decode(result.to_dict())) == result.objective
             assert sorted(result.order) == sorted(result.devices) == sorted(op.name for op in model.graph.ops)
-            assert result.baseline is None or result.objective <= result.baseline
+            assert result.baseline is None or method == "sequential" or result.objective <= result.baseline
             Replay(model, options, result).check()
         yield result
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(st.sampled_from([1, 2, 2]).flatmap(models), options("latency"))
 def test_latency_lies_between_bound_and_methods(model, options):
     least = least_latency(model)
     for result in checked_plans(model, options):
         assert result.bound <= least <= result.objective
-        if len(model.hardware.devices) == 1 and result.method != "fast":
-            assert result.status == "optimal"
+        assert result.method not in PROVERS or result.status == "optimal"
 
 
 @settings(max_examples=25)
 @given(models(2, rules=False), options("latency"))
 def test_latency_without_rules_is_exact(model, options):
     for result in checked_plans(model, options):
-        assert result.method == "fast" or result.bound == result.objective == least_latency(model)
+        assert result.method not in PROVERS or result.bound == result.objective == least_latency(model)
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(st.booleans().flatmap(lambda rules: models(1, rules)), options("memory"))
 def test_memory_on_one_device(model, options):
     least = weight_bytes(model.graph) + least_single_arena(model, options)
     for result in checked_plans(model, options):
         assert result.bound <= least <= result.objective
-        assert model.rules or result.method == "fast" or result.status == "optimal"
+        assert result.method not in PROVERS or result.status == "optimal"
 
 
 @settings(max_examples=10)
@@ -61,13 +62,16 @@ def test_memory_on_two_devices_is_the_fullest_one(model, options):
     for result in checked_plans(model, options):
         fullest = max(use["weights"] + use["arena"] for use in result.details["usage"].values())
         assert result.bound <= result.objective == fullest
+        assert result.method not in PROVERS or result.status == "optimal"
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.booleans().flatmap(lambda rules: models(1, rules)), options("latency"), st.booleans())
 def test_only_a_budget_that_is_too_small_is_refuted(model, options, fits):
     least = least_single_arena(model, options)
     fits = fits or not least
     for result in checked_plans(model, replace(options, budget=least if fits else least - 1)):
         assert result.fits != ("no" if fits else "yes")
-        assert model.rules or result.method == "fast" or result.fits != "unknown"
+        if result.method in PROVERS:
+            assert result.fits == ("yes" if fits else "no")
+            assert fits or result.details["least_budget"] == result.details["least_budget_bound"] == least

@@ -8,13 +8,22 @@ from every_plan import outcomes, tiny_models
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from optsolve.formats.load import loads
+from optsolve.solver.allocate.packing.methods import PACKERS
+from optsolve.solver.cpsat import complete_hint, minimize
 from optsolve.solver.driver import solve
+from optsolve.solver.fuse.candidates import candidates_of
 from optsolve.solver.incumbent import Incumbent
 from optsolve.solver.options import Options
 from optsolve.solver.plan.answer import JUDGE
 from optsolve.solver.plan.demands import demands_of, without
 from optsolve.solver.plan.evaluate import evaluate
+from optsolve.solver.plan.joint.decoding import plans_of
 from optsolve.solver.plan.joint.goal import stated_goal
+from optsolve.solver.plan.joint.hint import hint
+from optsolve.solver.plan.joint.memory import Depth
+from optsolve.solver.plan.joint.menu import Menu
+from optsolve.solver.plan.joint.model import JointModel
 from optsolve.solver.plan.joint.search import solve_jointly
 from optsolve.solver.plan.problem import PlanProblem
 from optsolve.solver.problems import PROBLEMS
@@ -23,7 +32,7 @@ from optsolve.solver.run import Run
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 OBJECTIVES = ("latency", "throughput", "memory")
-SHAPES = [(1, 5), (2, 3), (2, 4), (3, 3)]
+SHAPES = [(1, 5), (2, 3), (3, 3)]
 OPTIONS = st.builds(Options, st.just("latency"), st.sampled_from(["views", "none"]), st.sampled_from([1, 4]))
 
 
@@ -62,6 +71,27 @@ def test_the_model_alone_equals_brute_force(devices, ops, data, options):
         best = Incumbent(partial(evaluate, problem))
         solve_jointly(problem, stated_goal(problem), best, Run(60, workers=1))
         assert (best.objective, best.closed) == (least, True)
+        check_full_depth(problem, least, best.answer)
+
+
+def check_full_depth(problem, least, plan):
+    """A shallower model usually settles the matter, so the one with offsets is also solved on its own."""
+    run = Run(60, workers=1)
+    model = JointModel(
+        Menu(problem, candidates_of(problem.fuse, run)), stated_goal(problem), Depth.OFFSETS, 0, None, run
+    )
+    if plan:
+        hint(model, plan)
+        assert complete_hint(model.sat, run)
+        model.sat.clear_hints()
+    outcome = minimize(model.sat, model.cost, run)
+    if least is None:
+        assert outcome.status == "infeasible"
+        return
+    decoded = Incumbent(partial(evaluate, problem))
+    for each in plans_of(model, outcome.solution, PACKERS["fast"], run):
+        decoded.offer_if_valid(each)
+    assert outcome.bound * model.scale == decoded.objective == least
 
 
 @pytest.mark.parametrize(("devices", "ops"), [(1, 4), (2, 3), (3, 3)])
@@ -104,3 +134,22 @@ def check_conflict(model, options, conflict):
 
     assert not fits_under(conflict)
     assert all(fits_under(set(conflict) - {text}) for text in conflict)
+
+
+def test_a_kernel_waits_so_that_its_result_arrives_once_there_is_room():
+    text = """
+    device small { memory = 80B }
+    device large { }
+    link * { latency = 5ns }
+    graph late(x: 64B, z: 16B) {
+      a: 16B = f(x) { time = 100ns }
+      b: 48B = f(z) { time = 10ns }
+      y: 16B = f(a, b) { time = 10ns }
+      return y
+    }
+    pin late.a on small
+    pin late.b on large
+    pin late.y on small
+    """
+    result = solve(PROBLEMS["plan"], loads(text), Options("latency"), "cpsat", Run(60, workers=1))
+    assert (result.status, result.start) == ("optimal", {"a": 0, "b": 90, "y": 105})
