@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Argument
 
 from . import flags
-from .comparing import compare as compare
 from .exits import Exit
 from .reading import read_model
 

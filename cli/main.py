@@ -8,7 +8,7 @@ import typer
 
 from ..graph.errors import OptsolveError
 from ..solver.problems import PROBLEMS
-from . import analyzing, checking, converting, editing, judging, planning
+from . import analyzing, checking, comparing, converting, editing, judging, planning
 from .exits import Exit
 from .solving import solving_command
 
@@ -46,7 +46,7 @@ app = typer.Typer(
 )
 for kind in PROBLEMS.values():
     app.command(kind.name)(planning.plan if kind.name == "plan" else solving_command(kind))
-for command in (judging.compare, judging.verify, analyzing.analyze):
+for command in (comparing.compare, judging.verify, analyzing.analyze):
     app.command()(command)
 for file_command in (checking.check, editing.fmt, converting.convert, editing.lsp):
     app.command(rich_help_panel="Files")(file_command)
