@@ -15,7 +15,11 @@ from typing import Any
 
 from fuse import header, measure, row
 
-DIMS = {"bert_base.dynamic": ("batch=1", "sequence=128"), "hrnet_w18_small.dynamic": ("batch=1",)}
+DIMS = {
+    "all-MiniLM-L6-v2": ("batch_size=1", "sequence_length=128"),
+    "bert_base.dynamic": ("batch=1", "sequence=128"),
+    "hrnet_w18_small.dynamic": ("batch=1",),
+}
 
 
 def planned(model: Path, method: str, asked: argparse.Namespace) -> dict[str, Any] | None:

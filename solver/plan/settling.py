@@ -132,7 +132,7 @@ class Settler:
         problem, live = self._problem, live_peaks(timetable)
         enough = enough_room(problem, timetable)
         if (live > enough).any() or not self._could_win(cost(problem, timetable, live)):
-            return np.maximum(live - enough, 0)
+            return np.asarray(live - enough).clip(0)
         plan = packed(timetable, enough, self._method, run)
         offer(problem, plan, self._best)
-        return np.maximum(plan.heights - enough, 0)
+        return np.asarray(plan.heights - enough).clip(0)

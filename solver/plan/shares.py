@@ -41,7 +41,7 @@ def _granted(alone: Sequence[int], kernels: Sequence[TimedKernel], wishes: Seque
 
 def _largest_sum(alone: Sequence[int], kernels: Sequence[TimedKernel], run: Run) -> Sequence[int]:
     with run.start_up():
-        from ortools.linear_solver.pywraplp import Solver
+        from ortools.linear_solver.pywraplp import Solver  # type: ignore[import-untyped]
 
     solver = Solver.CreateSolver("GLOP")
     share = [solver.NumVar(0, time, "") for time in alone]

@@ -1,9 +1,17 @@
 """The stages one after another, alone or followed by feedback."""
 
+from functools import partial
+
 from ..incumbent import Incumbent
+from ..place.chain import chain
+from ..place.evaluate import evaluate as evaluate_placement
+from ..place.evaluate import running_order
+from ..place.problem import Placement
 from ..run import Run
+from .baseline import baseline
+from .evaluate import arena_room
 from .packing import live_peaks, offer, packed
-from .problem import Plan, PlanProblem
+from .problem import Plan, PlanProblem, Timetable
 from .sequence import Sequence
 
 _SEQUENCE_SHARE = 0.35
@@ -16,6 +24,19 @@ _QUICK_FEEDBACK_SHARE = 0.35
 def sequential(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
     """Each stage by its exact method, and no feedback: there is no answer if the outcome does not fit."""
     best.details["stages"] = Sequence(problem, "exact", best, run.share(_SEQUENCE_SHARE)).reports
+
+
+def first_plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
+    """The baseline, or else the first placement of the unfused graph. Neither waits for the rules to be matched."""
+    if (plan := baseline(problem)) is not None:
+        best.offer(plan)
+        return
+    place, search = problem.place, run.share(0.5)
+    found: Incumbent[Placement] = Incumbent(partial(evaluate_placement, place))
+    chain(place, found, search.until(lambda: found.answer is not None))
+    if found.answer is not None:
+        timetable = Timetable.earliest(problem.kernels(()), found.answer.device, running_order(place, found.answer))
+        offer(problem, packed(timetable, arena_room(problem, timetable), "fast", search), best)
 
 
 def plan_in_stages(problem: PlanProblem, method: str, best: Incumbent[Plan], run: Run) -> None:

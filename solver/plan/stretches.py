@@ -31,11 +31,11 @@ def stretch_bound(place: PlaceProblem, run: Run) -> int:
     if not 0 < place.op_count * place.device_count**3 <= _MOST_WORK or run.expired:
         return 0
     stretches = _stretches(place, _longest_path(place))
-    timer = _Timer(place)
-    timings = [timer.timed(cut, ops) for cut, ops in stretches if not run.expired]
-    if len(timings) < len(stretches):
+    timer, part = _Timer(place), run.share(0.7)
+    timings = [timer.timed(cut, ops) for cut, ops in stretches if not part.expired]
+    if not timings:
         return 0
-    value = _best_over_prices(_Priced(place, [ops for _, ops in stretches], timings), run)
+    value = _best_over_prices(_Priced(place, [ops for _, ops in stretches[: len(timings)]], timings), run)
     return math.ceil(value) if math.isfinite(value) else 0
 
 

@@ -16,7 +16,7 @@ from optsolve.solver.plan.evaluate import check_timetable, evaluate, time_cost
 from optsolve.solver.plan.fit.fitter import Fitter
 from optsolve.solver.plan.packing import live_peaks
 from optsolve.solver.plan.problem import PlanProblem
-from optsolve.solver.plan.stages import plan_in_stages, sequential
+from optsolve.solver.plan.stages import first_plan, plan_in_stages, sequential
 from optsolve.solver.plan.tightest import tightest_plan
 from optsolve.solver.problems import PROBLEMS
 from optsolve.solver.run import Run
@@ -167,3 +167,17 @@ def test_the_list_scheduler_agrees_with_the_judge(model, objective, data):
         assert (draft.excess, draft.value) == (0, time_cost(problem, draft.timetable))
     unread = sum(graph.tensors[name].size for name in set(graph.inputs) & set(graph.outputs))
     assert (live_peaks(tight.timetable) <= tight.peak + unread).all()
+
+
+def test_a_model_that_fits_no_single_device_has_a_plan_before_any_fusion():
+    model = loads("""
+    device core[0..2] { memory = 150B }
+    link * { latency = 5ns }
+    graph two(x: 8B) {
+      weight u: 100B, v: 100B
+      a: 8B = f(x, u) { time = 10ns }
+      y: 8B = f(a, v) { time = 10ns }
+      return y
+    }
+    """)
+    assert found_by(first_plan, model, Options("latency")).objective == 25
