@@ -15,13 +15,13 @@ _COLOURS = {_OTHER: PALE_BLUE, _AT_PEAK: BLUE, _COPY: ORANGE}
 
 
 def arena(model: Model, solution: Solution) -> Panel | None:
-    maps = [each for each in arenas_of(model, solution) if each.blocks]
+    maps = sorted((each for each in arenas_of(model, solution) if each.blocks), key=lambda each: -each.size)
     if not maps:
         return None
     peak_times = {curve.device: curve.peak_time for curve in memory_after(model, solution)}
     blocks = [block for each in maps for block in each.blocks]
     span = min(block.start for block in blocks), max(block.end for block in blocks)
-    height = 400 if len(maps) == 1 else 250
+    height = 400 if len(maps) == 1 else 230
     caption = "Each box is a buffer: its bytes upwards, its lifetime across. White is unused. Drag to zoom."
     return Panel("Arena", caption, [_map(each, peak_times[each.device], span, height) for each in maps])
 

@@ -89,7 +89,7 @@ class Scale(NamedTuple):
 
 
 def axis_title(words: str) -> Json:
-    return {"text": words, "font": {"size": 12}, "standoff": 8}
+    return {"text": words, "font": {"size": 12}, "standoff": 8} if words else {}
 
 
 def time_axis(scale: Scale, unit: str, start: int, end: int) -> Json:
@@ -105,9 +105,7 @@ def during(start: int, end: int, unit: str) -> str:
 
 
 def rows_figure(data: list[Json], x: Json, names: Sequence[str], heading: str = "", **more: object) -> Figure:
-    return figure(
-        data, x, rows_axis(names), (96 if x["title"]["text"] else 76) + _ROW_HEIGHT * len(names), heading, **more
-    )
+    return figure(data, x, rows_axis(names), (96 if x["title"] else 64) + _ROW_HEIGHT * len(names), heading, **more)
 
 
 def bars(name: str, lengths: Sequence[object], hovers: Sequence[str], colour: str, **more: object) -> Json:
@@ -131,7 +129,7 @@ def figure(data: list[Json], x: Json, y: Json, height: int, heading: str = "", *
     axis |= {"separatethousands": True, "ticklabelstandoff": 7}
     layout = {
         "height": height,
-        "margin": {"l": 64, "r": 12, "t": 32, "b": 28},
+        "margin": {"l": 72, "r": 12, "t": 32, "b": 32},
         "font": {"family": _FONT, "size": 12, "color": MUTED},
         "xaxis": axis | {"showline": True, "linecolor": GREY, "tickangle": 0} | x,
         "yaxis": axis | y,

@@ -13,7 +13,7 @@ _MOST_MARKERS = 200
 
 def search(_model: Model, solution: Solution) -> Panel | None:
     result = solution.result
-    if not solution.history:
+    if not solution.history or (result.status == "infeasible" and solution.answer is None):
         return None
     history = [*solution.history, solution.history[-1]._replace(seconds=result.seconds)]
     clock = Scale.of("nanoseconds", result.seconds * NANOSECONDS_PER_SECOND)

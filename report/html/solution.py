@@ -16,8 +16,8 @@ from .summary import summary, tiles
 PANELS: tuple[Callable[[Model, Solution], Panel | None], ...] = (
     summary,
     timeline,
-    memory,
     arena,
+    memory,
     loads,
     groups,
     search,

@@ -7,11 +7,13 @@ from ...graph.units import format_amount, format_bytes
 from ...model import Model
 from ...solver.driver import Solution
 from ...solver.incumbent import CUT
+from ...solver.problems import PROBLEMS
 from ...solver.result import Result, gap_between
 from ..terminal import percent
 from .panel import Panel, Part, Table, Tile
 
 _FITS = {"yes": "it fits", "no": "nothing fits, proved", "unknown": "neither met nor ruled out"}
+_SHORTFALLS = {"least_budget": "budget that would do", "extra_memory": "each device lacks"}
 _TENSORS_UNFOLDED = 6
 
 
@@ -19,14 +21,14 @@ def tiles(result: Result) -> Iterator[Tile]:
     def amount(count: int) -> str:
         return format_amount(count, result.unit)
 
+    bounds_the_budget = result.fits and PROBLEMS[result.problem].budget_caps_objective
     if result.objective is None:
         yield Tile(result.options["objective"], "no answer", "none exists" if result.status == "infeasible" else "")
     else:
         unit = "ns" if result.unit == "nanoseconds" else result.unit
         yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {unit}")
-    if (least := result.details.get("least_budget")) is not None:
-        yield Tile("least budget found", format_bytes(least), f"{least:,} bytes")
-    if result.objective is not None or (result.bound and (result.fits or result.status != "infeasible")):
+    yield from _shortfalls(result.details)
+    if result.objective is not None or (result.bound and (bounds_the_budget or result.status != "infeasible")):
         yield Tile("lower bound", amount(result.bound), "no answer is below it")
     if result.gap is not None:
         yield Tile("gap", percent(result.gap), "the most left to save" if result.gap else "proved optimal")
@@ -35,6 +37,13 @@ def tiles(result: Result) -> Iterator[Tile]:
     if result.fits:
         yield Tile("budget", format_bytes(result.options["budget"]), _FITS[result.fits])
     yield Tile("solved in", f"{result.seconds:.3f} s", f"method {result.method}{', interrupted' * result.interrupted}")
+
+
+def _shortfalls(details: Mapping[str, Any]) -> Iterator[Tile]:
+    for key, label in _SHORTFALLS.items():
+        if (amount := details.get(key)) is not None:
+            verdict = "proved least" if details.get(f"{key}_bound") == amount else "the least found"
+            yield Tile(label, format_bytes(amount), f"{amount:,} bytes, {verdict}")
 
 
 def _saving(result: Result) -> str:

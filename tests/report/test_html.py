@@ -34,13 +34,13 @@ def target(tmp_path):
     ("words", "titles"),
     [
         ("schedule", ["Memory over time"]),
-        ("allocate", ["Memory over time", "Arena"]),
+        ("allocate", ["Arena", "Memory over time"]),
         ("place", ["Devices"]),
         ("place --objective latency", ["Timeline", "Devices"]),
         ("fuse", ["Timeline", "Fused groups"]),
         ("fuse --objective kernels", ["Timeline", "Fused groups"]),
         *(
-            (f"plan --objective {objective}", ["Timeline", "Memory over time", "Arena", "Devices", "Fused groups"])
+            (f"plan --objective {objective}", ["Timeline", "Arena", "Memory over time", "Devices", "Fused groups"])
             for objective in ("latency", "throughput", "memory")
         ),
     ],
@@ -80,13 +80,13 @@ def test_when_nothing_fits_the_report_says_why(source, target):
     outcome = command("plan", source, "--budget", "2KiB", "--report", target, "--json")
     assert (outcome.code, outcome.json["status"]) == (1, "infeasible")
     assert "Nothing fits because" in panels(target)["Summary"]
-    assert not {"Arena", "Timeline"} & set(panels(target))
+    assert list(panels(target)) == ["Summary"]
 
 
 @pytest.mark.parametrize("problem", ["schedule", "allocate", "place", "fuse", "plan"])
 def test_a_graph_without_ops_has_a_report(problem, target):
     getattr(optsolve, problem)(optsolve.loads("graph idle(x: 1KiB) { return x }"), report=target)
-    assert 'data-status="optimal"' in target.read_text("utf-8")
+    assert '<span class="status" data-status="optimal">' in target.read_text("utf-8")
 
 
 def test_the_history_leads_to_the_result_and_is_not_saved():
@@ -139,3 +139,22 @@ def test_labels_drop_only_the_folders_that_all_long_paths_share():
         "video.onnx",
     ]
     assert without_shared_folder([SCRIPT, SCRIPT + "2"]) == [SCRIPT, SCRIPT + "2"]
+
+
+def test_a_comparison_past_its_gap_says_that_it_failed_and_why(tmp_path, target):
+    (tmp_path / "fork.gdl").write_text(FORK)
+    (tmp_path / "mine.json").write_text(json.dumps({"order": ["p", "q", "a", "b", "c"]}))
+    asked = "--method", "exact", "--answer", tmp_path / "mine.json", "--max-gap", "5%", "--report", target
+    assert command("compare", "schedule", tmp_path / "fork.gdl", *asked).code == 1
+    assert '<span class="status" data-status="failed">' in target.read_text("utf-8")
+    assert "mine" in panels(target)["Failures"]
+    [bars] = traces(panels(target)["Methods"])
+    assert (bars["built in"]["x"], bars["yours"]["x"]) == ([10, None], [None, 17])
+
+
+def test_a_sweep_without_any_answer_still_has_its_table(target):
+    model = optsolve.loads(FORK)
+    optsolve.compare({"a": model, "b": model}, "schedule", methods=[lambda _: {"order": []}], report=target)
+    assert panels(target)["Runs"].count("invalid: ") == 2
+    optsolve.frontier(model, budgets=["1KiB"], report=target)
+    assert list(panels(target)) == ["Budgets"]

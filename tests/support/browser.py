@@ -51,6 +51,7 @@ def opened(browser, path, width=1100):
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", lambda request: requests.append(request.url))
+        page.set_default_timeout(120_000)  # A busy machine is slow to parse Plotly.
         page.goto(path.as_uri())
         page.wait_for_selector("body.drawn")
         for chart in page.locator(".chart").all():
