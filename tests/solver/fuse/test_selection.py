@@ -134,7 +134,7 @@ def test_a_kernel_sums_its_ops_and_inherits_their_order():
         (CROSSED, [group("left_join", "c", "a")], "not a legal match"),
         (CROSSED, [group("left_jion", "ac")], "did you mean `left_join`"),
         (CROSSED, [group("left_join", "az")], "unknown op `z`"),
-        (CROSSED, ["left_join"], "no `rule`"),
+        (CROSSED, ["left_join"], "no `ops`"),
         (SHARED, [group("front", "ab"), group("again", "c", "b")], "`a` is needed outside"),
     ],
 )
