@@ -1,68 +1,73 @@
 """A Dask cluster as a pool."""
 
-import secrets
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
 from ...graph.errors import OptsolveError, missing_extra
-from .pools import Job, Pool, PoolLostError
-from .tasks import attempt_packed
+from ...graph.limits import MAX_WORKERS
+from .pools import Job, Pool, PoolLostError, submit_to
 
 CONNECT_SECONDS = 3
 WAIT_FOR_WORKER_SECONDS = 60.0
-_CHECK_EVERY_SECONDS = 1.0
 
 
 class Cluster(Pool):
-    """A task takes one of a worker's threads, so by default it solves on one."""
+    """Each task is tied to one worker, or Dask would let a task that kills its worker go on to kill three more."""
 
     threads = 1
+    """A task takes one of a worker's threads."""
 
     def __init__(self, address: str, jobs: int | None) -> None:
         self._address, self._most_slots = address, jobs
         self._client = _connect(address)
-        self._executor = self._client.get_executor()
-        self._checked = self._staffed = time.monotonic()
+        self._threads_of = Counter[str]()
+        self._worker_of: dict[Job, str] = {}
+        self._last_staffed = time.monotonic()
         try:
-            self._count_slots()
+            self.check()
             self._check_versions()
         except BaseException:
             self.close()
             raise
 
     def submit(self, parcel: bytes) -> Job:
-        self._check_connection()
-        job: Job = self._executor.submit(attempt_packed, parcel, secrets.token_hex(8))
+        busy = Counter(self._worker_of.values())
+        worker = min(self._threads_of, key=lambda name: busy[name] / self._threads_of[name])
+        with self._connected():
+            job = submit_to(self._client.get_executor(workers=[worker]), parcel)
+        self._worker_of[job] = worker
         return job
 
     def check(self) -> None:
-        if time.monotonic() - self._checked > _CHECK_EVERY_SECONDS:
-            self._count_slots()
-        if self._checked - self._staffed > WAIT_FOR_WORKER_SECONDS:
+        """Workers come and go. The jobs of those that went are cancelled."""
+        with self._connected():
+            self._threads_of = Counter(self._client.nthreads())
+        self._worker_of = {job: worker for job, worker in self._worker_of.items() if not job.done()}
+        for job, worker in self._worker_of.items():
+            if worker not in self._threads_of:
+                job.cancel()
+        self.slots = min(self._threads_of.total(), self._most_slots or MAX_WORKERS)
+        if self.slots:
+            self._last_staffed = time.monotonic()
+        elif time.monotonic() - self._last_staffed > WAIT_FOR_WORKER_SECONDS:
             raise PoolLostError(f"the cluster at `{self._address}` had no worker for {WAIT_FOR_WORKER_SECONDS:g} s")
 
     def close(self) -> None:
         self._client.close()
 
-    def _check_connection(self) -> None:
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        lost = PoolLostError(f"lost the cluster at `{self._address}`")
         if self._client.status != "running":
-            raise self._lost()
-
-    def _lost(self) -> PoolLostError:
-        return PoolLostError(f"lost the cluster at `{self._address}`")
-
-    def _count_slots(self) -> None:
-        """Workers may come and go."""
-        self._check_connection()
+            raise lost
         try:
-            threads = sum(self._client.nthreads().values())
-        except OSError:
-            raise self._lost() from None
-        self._checked = time.monotonic()
-        if threads:
-            self._staffed = self._checked
-        self.slots = self._most_slots or max(1, threads)
+            yield
+        except (OSError, RuntimeError):
+            raise lost from None
 
     def _check_versions(self) -> None:
         ours = version("optsolve")

@@ -46,7 +46,7 @@ def is_lost_worker(error: BaseException) -> bool:
     return isinstance(error, BrokenExecutor | CancelledError) or type(error).__name__ == "KilledWorker"
 
 
-def _submit(executor: Executor, parcel: bytes) -> Job:
+def submit_to(executor: Executor, parcel: bytes) -> Job:
     return executor.submit(attempt_packed, parcel, secrets.token_hex(8))
 
 
@@ -98,7 +98,7 @@ class _Process:
         return self._pid.done() and self._pid.exception() is not None
 
     def submit(self, parcel: bytes) -> Job:
-        self._job = _submit(self._executor, parcel)
+        self._job = submit_to(self._executor, parcel)
         return self._job
 
     def close(self) -> None:
@@ -134,7 +134,7 @@ class Borrowed(Pool):
     def submit(self, parcel: bytes) -> Job:
         if not self._relief:
             try:
-                return _submit(self._executor, parcel)
+                return submit_to(self._executor, parcel)
             except BrokenExecutor:
                 self.slots = min(self.slots, Run().workers)
                 self._relief = Processes(self.slots)

@@ -1,5 +1,6 @@
 """Runs a sweep's tasks, saves each as it finishes, and outlives those that fail."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, wait
@@ -116,12 +117,15 @@ class Sweep:
         jobs: dict[Job, Task] = {}
         try:
             while (waiting or jobs) and not self.interrupted:
-                while waiting and len(jobs) < (1 if alone else pool.slots):
+                while waiting and len(jobs) < (min(1, pool.slots) if alone else pool.slots):
                     task = waiting.popleft()
                     if parcel := packed(task, self._search_of_task()):
                         jobs[pool.submit(parcel)] = task
-                self._tally.show(f"{len(jobs)} running")
-                wait(jobs, _POLL_SECONDS, FIRST_COMPLETED)
+                self._tally.show(f"{len(jobs)} running" if pool.slots else "waiting for a worker")
+                if jobs:
+                    wait(jobs, _POLL_SECONDS, FIRST_COMPLETED)
+                elif waiting:
+                    time.sleep(_POLL_SECONDS)
                 for job in [job for job in jobs if job.done()]:
                     if not self._collect(task := jobs.pop(job), job):
                         lost.append(task)

@@ -17,22 +17,26 @@ dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distribute
 
 
 def local_cluster(workers):
-    # Dask gives up on a task at its first death, not its fourth, which saves restarts.
-    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
-        return distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=2,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-        )
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
 
 
 @pytest.fixture(scope="module")
-def address():
-    with local_cluster(1) as cluster:
-        yield cluster.scheduler_address
+def cluster():
+    # By default, a local cluster drops a worker that is slow to restart.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}), local_cluster(1) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def address(cluster):
+    return cluster.scheduler_address
 
 
 def test_a_frontier_on_the_cluster_resumes_here(address, chain):
@@ -43,11 +47,20 @@ def test_a_frontier_on_the_cluster_resumes_here(address, chain):
 
 
 def test_a_killed_worker_costs_one_row_though_it_ran_two(address, chain):
-    outcomes = run("chain.gdl", ["die", "a", "b"], {"then": lambda size: -size}, cluster=address)
+    log = chain.with_name("log")
+    outcomes = run("chain.gdl", ["die", "a", "b"], {"then": lambda size: -size, "log": str(log)}, cluster=address)
+    assert log.read_text().count("die") <= 2
     assert acts_done(outcomes) == [None, "a", "b"]
     assert "worker was lost" in outcomes[0].error
     assert (outcomes[1].value["then"], outcomes[1].value["workers"]) == (-16, 1)
     assert outcomes[1].value["pid"] != os.getpid()
+
+
+def test_a_task_that_dask_gave_up_on_runs_again(cluster, chain, monkeypatch):
+    monkeypatch.setattr(cluster.scheduler, "allowed_failures", 0)
+    with distributed.Client(cluster, set_as_default=False) as client:
+        outcomes = run(chain, ["die once", "a"], {"log": str(chain.with_name("log"))}, executor=client.get_executor())
+    assert acts_done(outcomes) == ["die once", "a"]
 
 
 def test_a_function_whose_module_the_workers_lack_runs_here(address, chain, monkeypatch):
