@@ -27,7 +27,7 @@ class Questions:
             return
         from ..solver.fuse.opportunities import opportunities, why_not
 
-        result, problem, selection = solution
+        result, problem, selection = solution.result, solution.problem, solution.answer
         if self.list_matches:
             result.details["matches"] = opportunities(problem, selection)
         if self.why_not is not None:

@@ -1,6 +1,6 @@
 """Runs one method on one problem, and turns what it found into a `Result`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -35,10 +35,6 @@ class Solution:
     problem: Any
     answer: Any
     history: tuple[Milestone, ...] = ()
-
-    def __iter__(self) -> Iterator[Any]:
-        """Unpacks as `result, problem, answer`."""
-        return iter((self.result, self.problem, self.answer))
 
 
 def solve(kind: ProblemKind, model: Model, options: Options, method: str | UserHeuristic, run: Run) -> Result:
