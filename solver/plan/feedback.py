@@ -148,7 +148,8 @@ class Feedback:
             self._settler.place(leader.kernels, method, leader, _QUICK_WORK, run)
 
     def _with_fusions(self, draft: Draft, selection: Selection, work: int, run: Run) -> Draft | None:
-        if run.expired or (kernels := self._kernels(selection)) is None:
+        kernels = None if run.expired else self._kernels(selection)
+        if kernels is None or run.expired:
             return None
         step = by_source_op(self._problem, draft.kernels, np.argsort(draft.order))
         start = carried_over(kernels, self._homes(draft), step)

@@ -43,6 +43,8 @@ class Sequence:
         self.timetables: list[Timetable] = []
         """In the placer's order and in the scheduler's. Empty if no placement was found."""
         self.kernels = self._fuse(run.share(0.3))
+        if run.expired and best.answer is not None:
+            return
         place = place_problem(problem, self.kernels)
         unit = "bytes" if place.objective == "memory" else "nanoseconds"
         placement = self._stage("place", unit, PLACERS[method], evaluate_placement, place, run.share(0.7)).answer
