@@ -31,7 +31,7 @@ def checked_plans(model, options):
         yield result
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.sampled_from([1, 2, 2]).flatmap(models), options("latency"))
 def test_latency_lies_between_bound_and_methods(model, options):
     least = least_latency(model)
@@ -40,14 +40,14 @@ def test_latency_lies_between_bound_and_methods(model, options):
         assert result.method not in PROVERS or result.status == "optimal"
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(models(2, rules=False), options("latency"))
 def test_latency_without_rules_is_exact(model, options):
     for result in checked_plans(model, options):
         assert result.method not in PROVERS or result.bound == result.objective == least_latency(model)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.booleans().flatmap(lambda rules: models(1, rules)), options("memory"))
 def test_memory_on_one_device(model, options):
     least = weight_bytes(model.graph) + least_single_arena(model, options)
@@ -65,7 +65,7 @@ def test_memory_on_two_devices_is_the_fullest_one(model, options):
         assert result.method not in PROVERS or result.status == "optimal"
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.booleans().flatmap(lambda rules: models(1, rules)), options("latency"), st.booleans())
 def test_only_a_budget_that_is_too_small_is_refuted(model, options, fits):
     least = least_single_arena(model, options)

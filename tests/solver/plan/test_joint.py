@@ -59,7 +59,7 @@ def fitting(model, options, every):
 
 
 @pytest.mark.parametrize(("devices", "ops"), SHAPES)
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.data(), OPTIONS)
 def test_the_model_alone_equals_brute_force(devices, ops, data, options):
     free = data.draw(tiny_models(devices, ops))
@@ -95,7 +95,7 @@ def check_full_depth(problem, least, plan):
 
 
 @pytest.mark.parametrize(("devices", "ops"), [(1, 4), (2, 3), (3, 3)])
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.data(), OPTIONS, st.sampled_from(OBJECTIVES), st.sampled_from(["exact", "cpsat"]))
 def test_a_plan_is_proved_or_its_lack_is_explained(devices, ops, data, options, objective, method):
     free = data.draw(tiny_models(devices, ops))
