@@ -89,8 +89,6 @@ class _Storage:
         self._home: dict[str, int] = {}
         self._ready: dict[str, Moment] = {}
         """For the tensors that must be sent to reach another device."""
-    times: tuple[float, ...]
-    """By step of `blocks`: its nanoseconds. An output is held until infinity."""
 
     def load_inputs(self, slots: list[Slot]) -> None:
         """An unpinned input is at home on the first device that reads it, or if none does, on the first of all."""

@@ -69,7 +69,7 @@ def _relax(
     if not candidates.is_complete:
         return
     items = usable(problem, candidates.items)
-    graph = relaxed_graph(problem, items)
+    graph = relaxed_graph(problem, candidates.items)  # All of them, so that a size in a proof holds at any budget.
     reworded = _whatever_is_fused if candidates.items else lambda proof: proof
     place = relaxed_placement(problem, [candidate.match for candidate in items], graph, run.share(0.3))
     _largest_op(problem, place, best)

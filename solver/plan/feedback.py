@@ -16,6 +16,7 @@ from .problem import Kernels, Plan, PlanProblem
 from .refusion import Refuser, by_source_op, carried_over, is_local
 from .sequence import Sequence
 from .settling import Settler
+from .spilling import spilled
 
 _QUICK_WORK = 500_000
 """Kernels scheduled by one annealing: about a twentieth of a second."""
@@ -40,8 +41,8 @@ class Feedback:
         Fitter(self._problem, first.kernels, run).load()
         if self._best.answer is not None and not run.expired:
             self._settler.adopt(self._best.answer.timetable, run)
-        steps: list[Callable[[Run], None]] = [partial(self._repair, first), self._refuse, self._untie, self._refuse]
-        for step in (*steps, self._fall_back):
+        steps: list[Callable[[Run], None]] = [partial(self._spill, first.kernels), partial(self._repair, first)]
+        for step in (*steps, self._refuse, self._untie, self._refuse, self._fall_back):
             if not run.expired:
                 step(run.share(0.6))
 
@@ -59,6 +60,10 @@ class Feedback:
             self._replace(self._method, run.share(0.9))
         elif leader := self._settler.leader:
             self._settler.on_one_device(leader.kernels, run)
+
+    def _spill(self, kernels: Kernels, run: Run) -> None:
+        if (device := spilled(kernels.place)) is not None:
+            self._settler.fit(kernels, device, np.arange(len(device)), _QUICK_WORK, run)
 
     def _repair(self, first: Sequence, run: Run) -> None:
         """Keep the sequence's fusions as far as they fit."""

@@ -59,7 +59,7 @@ def usable(problem: PlanProblem, candidates: Sequence[Candidate]) -> list[Candid
 def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Graph, run: Run) -> PlaceProblem:
     """Each op takes a share of every kernel that can hold it, and nothing waits for an op that it could recompute."""
     place = problem.place
-    if not matches:
+    if graph is problem.model.graph:
         return place
     is_copied = np.zeros(place.op_count, bool)
     is_copied[ints(op for match in matches for op in match.recomputed)] = True

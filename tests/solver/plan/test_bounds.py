@@ -135,3 +135,18 @@ def test_shares_never_pass_a_kernel(data):
 def test_an_op_in_many_kernels_leaves_the_time_to_the_others():
     kernels = [((0, op), time) for op in (1, 2, 3) for time in (10, 11)]
     assert shares([10] * 4, kernels, Run()) == [0, 10, 10, 10]
+
+
+def test_the_size_in_a_refutation_holds_at_any_budget():
+    model = loads("""
+    graph pair(x: 100B) {
+      a: 900B = f(x)
+      y: 100B = g(a)
+      return y
+    }
+    rule both { match g(f(x)) }
+    """)
+    best = Incumbent(None)
+    quick_bound(PlanProblem(model, Options("latency", budget=50)), best, Run())
+    assert "1000 B" not in best.refutation.reason.replace(",", "")
+    assert "100 B" in best.refutation.reason

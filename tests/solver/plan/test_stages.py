@@ -16,6 +16,7 @@ from optsolve.solver.plan.evaluate import check_timetable, evaluate, time_cost
 from optsolve.solver.plan.fit.fitter import Fitter
 from optsolve.solver.plan.packing import live_peaks
 from optsolve.solver.plan.problem import PlanProblem
+from optsolve.solver.plan.spilling import spilled
 from optsolve.solver.plan.stages import first_plan, plan_in_stages, sequential
 from optsolve.solver.plan.tightest import tightest_plan
 from optsolve.solver.problems import PROBLEMS
@@ -181,3 +182,19 @@ def test_a_model_that_fits_no_single_device_has_a_plan_before_any_fusion():
     }
     """)
     assert found_by(first_plan, model, Options("latency")).objective == 25
+
+
+def test_the_kernel_that_gains_least_for_each_byte_is_spilled():
+    model = loads("""
+    device host { }
+    device npu { memory = 220B }
+    link * { latency = 1ns }
+    graph three(x: 8B) {
+      weight u: 100B, v: 100B, w: 100B
+      a: 8B = f(x, u) { time.host = 900ns, time.npu = 1ns }
+      b: 8B = f(a, v) { time.host = 50ns, time.npu = 1ns }
+      y: 8B = f(b, w) { time.host = 900ns, time.npu = 1ns }
+      return y
+    }
+    """)
+    assert spilled(PlanProblem(model, Options("latency")).place).tolist() == [1, 0, 1]
