@@ -6,13 +6,12 @@ from functools import wraps
 from ..incumbent import Incumbent
 from ..judge import Method
 from ..run import Run
-from .baseline import baseline
 from .bounds import quick_bound, searched_bound
 from .joint.goal import stated_goal
 from .joint.search import BUILDABLE_CHOICES, PROVABLE_CHOICES, is_within, solve_jointly
 from .problem import Plan, PlanProblem
 from .shortfall import report_shortfall
-from .stages import plan_in_stages
+from .stages import first_plan, plan_in_stages
 
 _Planner = Method[PlanProblem, Plan]
 
@@ -64,8 +63,7 @@ def cpsat(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
 
 
 def _quick_plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
-    if (plan := baseline(problem)) is not None:
-        best.offer(plan)
+    first_plan(problem, best, run)
     quick_bound(problem, best, run)
     if not best.refutation and not run.expired:
         plan_in_stages(problem, "fast", best, run)
