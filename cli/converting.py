@@ -53,7 +53,7 @@ def convert(
 
 def _print_file(content: bytes) -> None:
     """Redirected output is a file, so it is UTF-8 whatever the locale. A terminal gets no control sequences."""
-    from ..formats.text import printable
+    from ..solver.display import printable
 
     if sys.stdout.isatty():
         print("\n".join(map(printable, content.decode().split("\n"))), end="")

@@ -11,7 +11,8 @@ from ..graph.hardware import DEFAULT_BANDWIDTH, DEFAULT_SPEED
 from ..graph.units import format_bytes, format_nanoseconds
 from ..model import Model
 from ..solver.analysis.analysis import Analysis
-from .terminal import line, percent, printable, table
+from ..solver.display import percent, printable
+from .terminal import line, table
 
 _ROWS_SHOWN = 10
 _NAMES_SHOWN = 4

@@ -7,9 +7,10 @@ from rich.console import RenderableType
 
 from ..graph.units import format_amount, format_bytes, format_nanoseconds
 from ..model import ListedBuffer, Model
+from ..solver.display import percent
 from ..solver.result import Result, gap_between
 from .opportunities import describe_matches, describe_why_not
-from .terminal import line, percent, table
+from .terminal import line, table
 
 _OPS_SHOWN = 40
 _DURATIONS = ("compute", "transfers")

@@ -7,7 +7,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from ..graph.errors import Location, OptsolveError
-from .terminal import console, line, printable, show
+from ..solver.display import printable
+from .terminal import console, line, show
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold green"}
 _MARGIN_STYLE = "bold blue"

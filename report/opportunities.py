@@ -8,9 +8,10 @@ from rich.console import RenderableType
 
 from ..graph.units import format_bytes, format_nanoseconds
 from ..rules.near_misses import NearMiss
+from ..solver.display import percent
 from ..solver.result import Result
 from .near_misses import describe_near_misses
-from .terminal import line, percent, table
+from .terminal import line, table
 
 _MATCHES_SHOWN = 40
 _OPS_SHOWN = 5

@@ -49,7 +49,7 @@ class ProgressLine(Observer):
                 live.update(line(self._text()), refresh=True)
 
     def _text(self) -> str:
-        from .terminal import percent
+        from ..solver.display import percent
 
         clock = f"{time.monotonic() - self._started:5.1f} s"
         if self._latest is None:

@@ -8,11 +8,12 @@ from rich.console import RenderableType
 from ..graph.hardware import DEFAULT_BANDWIDTH, DEFAULT_SPEED
 from ..graph.units import format_amount, format_bytes
 from ..model import Model
+from ..solver.display import percent
 from ..solver.incumbent import CUT
 from ..solver.problems import PROBLEMS
 from ..solver.result import Result
 from .decisions import capped, decisions
-from .terminal import line, percent, table
+from .terminal import line, table
 
 _STATUS_STYLES = {"optimal": "bold green", "feasible": "bold", "infeasible": "bold red", "unknown": "bold yellow"}
 _FITS = {"yes": "yes", "no": "no, proved", "unknown": "unknown: neither found nor ruled out"}

@@ -6,7 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..formats.text import printable as printable
+from ..solver.display import printable
 
 _PIPE_WIDTH = 10_000
 
@@ -31,13 +31,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: It
     for row in rows:
         grid.add_row(*map(line, row))
     return grid
-
-
-def percent(share: float | None) -> str:
-    """A gap that is not zero never prints as zero."""
-    if share is None:
-        return "-"
-    return "<0.01%" if 0 < share < 0.0001 else f"{share:.2%}".replace(".00%", "%")
 
 
 def show(parts: Iterable[RenderableType]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...graph.units import format_amount
-from ..terminal import percent
+from ...solver.display import percent
 from .charts import (
     BLUE,
     INK,

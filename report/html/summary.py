@@ -5,11 +5,11 @@ from typing import Any
 
 from ...graph.units import format_amount, format_bytes
 from ...model import Model
+from ...solver.display import percent
 from ...solver.driver import Solution
 from ...solver.incumbent import CUT
 from ...solver.problems import PROBLEMS
 from ...solver.result import Result, gap_between
-from ..terminal import percent
 from .panel import Panel, Part, Table, Tile
 
 _FITS = {"yes": "it fits", "no": "nothing fits, proved", "unknown": "neither met nor ruled out"}

@@ -14,7 +14,7 @@ from command import optsolve
 from exports import Drawing, Trace, needs_graphviz
 from onnx import TensorProto, helper
 
-from optsolve.formats.text import printable
+from optsolve.solver.display import printable
 
 NAMES = [
     "</script><b>",

@@ -1,5 +1,0 @@
-"""Users' names, made safe to show."""
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
