@@ -46,6 +46,8 @@ def compare(
     align: Size | None = None,
     keep_inputs: bool = False,
     budget: Size | None = None,
+    strips: bool = False,
+    max_extra_work: Share | None = None,
     min_benefit: Share | None = None,
     weights: Weights | None = None,
     max_imbalance: Share | None = None,
@@ -60,12 +62,13 @@ def compare(
     kind = problem_kind(problem)
     asked = {"objective": objective, "reuse": reuse, "align": align, "budget": budget, "min_benefit": min_benefit}
     placing = {"weights": weights, "max_imbalance": max_imbalance, "pipeline": pipeline or None}
-    options = checked_options(kind, asked | placing | {"keep_inputs": keep_inputs or None})
+    arena = {"keep_inputs": keep_inputs or None, "strips": strips or None, "max_extra_work": max_extra_work}
+    options = checked_options(kind, asked | placing | arena)
     gap = None if max_gap is None else checked_gap(max_gap)
     inputs = cast(Inputs, {key: value for key, value in sweeping.items() if key in Inputs.__annotations__})
     running = cast(Running, {key: value for key, value in sweeping.items() if key not in inputs})
-    cases = _posed(kind, cases_of(model, **inputs))
-    entrants = _entrants(kind, cases, _listed(methods), _listed(answers), has_reference=reference is not None)
+    cases = _posed(kind, options, cases_of(model, **inputs))
+    entrants = _entrants(kind, options, cases, _listed(methods), _listed(answers), has_reference=reference is not None)
 
     sources = _sources(cases, entrants.values())
     outputs, page = [Path(path) for path in _listed(output)], report_to(report, *sources)
@@ -98,13 +101,13 @@ def _listed(value: object) -> list[Any]:
     return list(cast(Iterable[Any], value)) if is_many else [] if value is None else [value]
 
 
-def _posed(kind: ProblemKind, cases: list[Case]) -> list[Case]:
+def _posed(kind: ProblemKind, options: Options, cases: list[Case]) -> list[Case]:
     """A model that the problem does not take is like a file that cannot be read."""
 
     def posed(case: Case) -> Case:
         try:
             if case.model:
-                kind.posed_on(case.model)
+                kind.posed_on(case.model, options)
         except OptsolveError as error:
             return replace(case, model=None, error=error)
         return case
@@ -116,10 +119,15 @@ def _posed(kind: ProblemKind, cases: list[Case]) -> list[Case]:
 
 
 def _entrants(
-    kind: ProblemKind, cases: Sequence[Case], methods: list[Method], answers: list[Answer], has_reference: bool
+    kind: ProblemKind,
+    options: Options,
+    cases: Sequence[Case],
+    methods: list[Method],
+    answers: list[Answer],
+    has_reference: bool,
 ) -> dict[str, Entrant]:
     """A list of buffers has other methods than a graph, so each case gets those that it has."""
-    offered = {case: (kind.posed_on(case.model) if case.model else kind).methods for case in cases}
+    offered = {case: (kind.posed_on(case.model, options) if case.model else kind).methods for case in cases}
     known = list(dict.fromkeys(name for case in cases if case.model for name in offered[case]))
     entrants = [method_entrant(method, cases, kind.name, known) for method in methods]
     if not methods and not (answers and has_reference):
@@ -188,4 +196,4 @@ def _rows(
 
 def _work(model: Model, search: Search, problem: str, options: Options, entry: Entry) -> dict[str, Any]:
     with runs(search) as new_run:
-        return scored(problem_kind(problem).posed_on(model), model, options, entry, new_run)
+        return scored(problem_kind(problem).posed_on(model, options), model, options, entry, new_run)

@@ -21,7 +21,7 @@ class Reference:
         """`models` are by case."""
         check_target(path, (".json",), sources)
         self._path, self._kind, self._options, self._models = path, kind, options, models
-        self._keys = {case: reference_key(kind.posed_on(model), model, options) for case, model in models.items()}
+        self._keys = {case: reference_key(kind, model, options) for case, model in models.items()}
         self._entries = read_references(path)
         self.warnings: list[str] = []
         self.scores = {case: self._score(case, self._entries.get(key)) for case, key in self._keys.items()}
@@ -45,7 +45,7 @@ class Reference:
             return None
         model, budget = self._models[case], self._options.budget
         try:
-            judge = self._kind.posed_on(model).judge(model, self._options)
+            judge = self._kind.posed_on(model, self._options).judge(model, self._options)
             score = judge.evaluate(judge.decode(required(entry, "answer")))
             if self._kind.budget_caps_objective and budget is not None and score > budget:
                 raise InvalidAnswerError(f"it needs {score:,} bytes, more than the budget")

@@ -70,14 +70,20 @@ def allocate(
     align: Size = 16,
     keep_inputs: bool = False,
     budget: Size | None = None,
+    strips: bool = False,
+    max_extra_work: Share | None = None,
     output: Output = None,
     report: Output = None,
     check: bool = False,
     **search: Unpack[Search],
 ) -> Result:
-    """An order, and an offset for every tensor, in the least arena. `output` is a file to write, as with -o."""
+    """An order, and an offset for every tensor, in the least arena. `output` is a file to write, as with -o.
+
+    With `strips`, regions of spatial ops may run a few rows at a time, for at most `max_extra_work` (10%) more work.
+    """
     asked = {"reuse": reuse, "align": align, "keep_inputs": keep_inputs, "budget": budget}
-    return _solve_and_write("allocate", model, method, search, output, report, check, **asked)
+    cutting = {"strips": strips, "max_extra_work": max_extra_work}
+    return _solve_and_write("allocate", model, method, search, output, report, check, **asked, **cutting)
 
 
 def place(
@@ -154,7 +160,7 @@ def _solve_and_write(
 
 
 def find_solution(problem: str, model: Model, method: Method, search: Search, **asked: object) -> Solution:
-    kind = problem_kind(problem).posed_on(model)
-    options = checked_options(kind, asked)
+    options = checked_options(problem_kind(problem), asked)
+    kind = problem_kind(problem).posed_on(model, options)
     with runs(search) as new_run:
         return solution_of(kind, model, options, method, new_run())

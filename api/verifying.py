@@ -19,11 +19,11 @@ def verify(model: Model, answer: Result | Mapping[str, Any] | str | PathLike[str
         saved = read_answer(Path(answer))
     else:
         saved = checked_answer(answer.to_dict() if isinstance(answer, Result) else answer, "the answer")
-    kind = problem_kind(saved["problem"]).posed_on(model)
+    kind = problem_kind(saved["problem"])
     options = checked_options(kind, {name: saved["options"].get(name) for name in kind.option_names})
     if kind.uses_rules:
         from ..dsl.rules import parse_rules
 
         texts = saved["options"].get("rules", [])
         model = replace(model, rules=[rule for text in texts for rule in parse_rules(text, "<saved rules>")])
-    return verify_answer(kind, model, options, saved)
+    return verify_answer(kind.posed_on(model, options), model, options, saved)

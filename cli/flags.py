@@ -50,6 +50,12 @@ Align = Annotated[
 Budget = Annotated[
     str | None, Option(metavar="SIZE", help="Memory for activations, such as 256KiB.", rich_help_panel=_PROBLEM)
 ]
+Strips = Annotated[
+    bool, Option("--strips", metavar="", help="Run large layers a few rows at a time.", rich_help_panel=_PROBLEM)
+]
+MaxExtraWork = Annotated[
+    str | None, Option(metavar="SHARE", help="For --strips: most work to add (10%).", rich_help_panel=_PROBLEM)
+]
 MinBenefit = Annotated[
     str | None,
     Option(metavar="SHARE", help="Least share of its time a fusion must save, such as 5%.", rich_help_panel=_PROBLEM),

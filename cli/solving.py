@@ -47,6 +47,8 @@ def solve(
     align: flags.Align = None,
     keep_inputs: flags.KeepInputs = False,
     budget: flags.Budget = None,
+    strips: flags.Strips = False,
+    max_extra_work: flags.MaxExtraWork = None,
     min_benefit: flags.MinBenefit = None,
     weights: flags.Weights = None,
     max_imbalance: flags.MaxImbalance = None,
@@ -81,7 +83,7 @@ def solve(
         "budget": budget,
         "min_benefit": min_benefit,
     }
-    asked |= {"keep_inputs": keep_inputs or None}
+    asked |= {"keep_inputs": keep_inputs or None, "strips": strips or None, "max_extra_work": max_extra_work}
     placing = {"weights": weights, "max_imbalance": max_imbalance, "pipeline": pipeline or None}
     solution = find_solution(problem, writer.model if writer else model, method, search, **asked, **placing)
     questions.answer(solution)

@@ -10,7 +10,7 @@ from .fingerprint import fingerprint
 from .incumbent import CUT, Incumbent
 from .judge import Judge
 from .options import Options
-from .problems import ProblemKind
+from .problems import STRIP_OPTIONS, ProblemKind
 from .result import Result, Status
 from .run import Run
 
@@ -98,7 +98,8 @@ def method_name(method: str | UserHeuristic) -> str:
 
 def saved_options(kind: ProblemKind, model: Model, options: Options) -> dict[str, Any]:
     """All that `verify` needs, beside the user's files, to pose the same problem again."""
-    saved = {key: value for key, value in asdict(options).items() if key in ("objective", *kind.takes)}
+    applying = {"objective", *kind.takes}.difference(() if options.strips else STRIP_OPTIONS)
+    saved = {key: value for key, value in asdict(options).items() if key in applying}
     if options.weights:
         saved["weights"] = list(options.weights)
     saved |= {"graph": model.chosen_graph, "dims": dict(model.dims), "fingerprint": fingerprint(kind, model, options)}

@@ -12,8 +12,10 @@ from .problems import ProblemKind
 
 REUSE_MODES = ("none", "views", "inplace")
 DEFAULT_WEIGHTS = (1, 1, 0)
+DEFAULT_EXTRA_WORK = 0.1
 
 _MAX_WEIGHT = 10**9
+_MAX_EXTRA_WORK = 100
 _OBJECTIVE_OF = {"weights": "hybrid", "max_imbalance": "communication"}
 
 
@@ -35,6 +37,10 @@ class Options:
     max_imbalance: float | None = None
     """The share by which the busiest device's compute time may pass the mean."""
     pipeline: bool = False
+    strips: bool = False
+    """Regions of spatial ops may run a few rows at a time."""
+    max_extra_work: float | None = None
+    """The share by which strips may add to the graph's work. Only `strips` has it."""
 
 
 def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
@@ -46,6 +52,9 @@ def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
     for name, only in _OBJECTIVE_OF.items():
         if name in stated and objective != only:
             raise OptsolveError(f"`{name}` does not apply to the objective {objective}", hint=f"it is for {only}")
+    strips = _switch("strips", stated.get("strips", False))
+    if "max_extra_work" in stated and not strips:
+        raise OptsolveError("`max_extra_work` applies only to strips", hint="add --strips, or strips=True in Python")
     return Options(
         objective=objective,
         reuse=_choice("reuse mode", stated.get("reuse", "views"), REUSE_MODES),
@@ -56,6 +65,8 @@ def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
         weights=_weights(stated.get("weights", DEFAULT_WEIGHTS)) if objective == "hybrid" else None,
         max_imbalance=_imbalance(stated["max_imbalance"]) if "max_imbalance" in stated else None,
         pipeline=_switch("pipeline", stated.get("pipeline", False)),
+        strips=strips,
+        max_extra_work=_extra_work(stated.get("max_extra_work", DEFAULT_EXTRA_WORK)) if strips else None,
     )
 
 
@@ -87,6 +98,10 @@ def _weights(value: object) -> tuple[int, int, int]:
 def _imbalance(value: object) -> float:
     """Rounded to a millionth, which keeps the integers that compare loads small."""
     return round(_share("max_imbalance", value, most=MAX_DEVICES), 6)
+
+
+def _extra_work(value: object) -> float:
+    return round(_share("max_extra_work", value, most=_MAX_EXTRA_WORK), 6)
 
 
 def _share(name: str, value: object, most: int = 1) -> float:

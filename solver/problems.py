@@ -38,11 +38,15 @@ class ProblemKind:
     def option_names(self) -> tuple[str, ...]:
         return ("objective", *self.takes) if len(self.objectives) > 1 else self.takes
 
-    def posed_on(self, model: Model) -> ProblemKind:
+    def posed_on(self, model: Model, options: Options) -> ProblemKind:
         """A list of buffers has no order to choose, so `allocate` only packs it. Other problems refuse it."""
         from ..model import check_model
 
         check_model(model, or_buffer_list=self.name == "allocate")
+        if options.strips and model.buffer_list:
+            raise OptsolveError("a list of buffers has no ops to cut into strips", hint="give the model itself")
+        if options.strips:
+            return replace(self, folder="strips")
         return replace(self, folder="allocate.packing") if model.buffer_list else self
 
     def judge(self, model: Model, options: Options) -> Judge[Any, Any]:
@@ -68,6 +72,8 @@ class ProblemKind:
         return import_module(f".{self.folder or self.name}.{module}", __package__)
 
 
+STRIP_OPTIONS = ("strips", "max_extra_work")
+
 _MEMORY_OPTIONS = ("reuse", "align", "budget")
 _ARENA_OPTIONS = (*_MEMORY_OPTIONS, "keep_inputs")
 _PLAN_OBJECTIVES = ("latency", "throughput", "memory")
@@ -78,7 +84,7 @@ PROBLEMS = {
     for kind in (
         ProblemKind("plan", _PLAN_OBJECTIVES, _MEMORY_OPTIONS, align=16, uses_devices=True, uses_rules=True),
         ProblemKind("schedule", ("peak",), _ARENA_OPTIONS, budget_caps_objective=True),
-        ProblemKind("allocate", ("arena",), _ARENA_OPTIONS, align=16, budget_caps_objective=True),
+        ProblemKind("allocate", ("arena",), (*_ARENA_OPTIONS, *STRIP_OPTIONS), align=16, budget_caps_objective=True),
         ProblemKind("place", _PLACE_OBJECTIVES, ("weights", "max_imbalance", "pipeline"), uses_devices=True),
         ProblemKind("fuse", ("time", "traffic", "kernels"), ("min_benefit",), uses_devices=True, uses_rules=True),
     )

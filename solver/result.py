@@ -11,7 +11,7 @@ FORMAT = 1
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
-DECISIONS = ("order", "offsets", "copies", "devices", "start", "groups")
+DECISIONS = ("order", "offsets", "copies", "devices", "start", "groups", "strips")
 """The fields that make up the answer itself."""
 
 
@@ -44,6 +44,7 @@ class Result(Displayed):
     devices: dict[str, str] | None = None
     start: dict[str, int] | None = None
     groups: list[dict[str, Any]] | None = None
+    strips: list[dict[str, Any]] | None = None
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
