@@ -24,6 +24,7 @@ from .schema import (
     numbers,
     options_of,
     present,
+    small_integers,
     stored_size,
     type_name,
 )
@@ -112,7 +113,8 @@ class _Reader:
         constant_size = stored_size(self._model, stored)
         role: Role = "state" if stored.isVariable else "weight" if constant_size else "activation"
         if dtype := dtype_of(stored):
-            return self._add(Tensor.typed(name, dtype, tuple(numbers(stored.shape)), role))
+            value = small_integers(self._model, stored) if role == "weight" else None
+            return self._add(Tensor.typed(name, dtype, tuple(numbers(stored.shape)), role, value))
         if not constant_size and not is_handle(stored):
             raise OptsolveError(f"`{name}` has the type {type_name(stored)}, whose size the file does not state")
         return self._add(Tensor(name, constant_size, role=role))

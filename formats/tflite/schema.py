@@ -8,6 +8,9 @@ from importlib.util import find_spec
 from math import prod
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...graph.errors import missing_extra
 from ...graph.tensor import DTYPE_BITS
 
@@ -20,6 +23,7 @@ OMITTED = -1
 """In place of an optional operand's number."""
 CUSTOM_PREFIX = "custom."
 
+_MOST_INDICES = 10
 _DTYPES = {
     **{f"{word}{bits}": f"{word[0].lower()}{bits}" for word in ("INT", "UINT") for bits in (2, 4, 8, 16, 32, 64)},
     **{f"FLOAT{bits}": f"f{bits}" for bits in (16, 32, 64)},
@@ -100,6 +104,16 @@ def stored_size(model: ModelT, tensor: TensorT) -> int:
         return size_of(tensor)
     buffer = model.buffers[tensor.buffer]
     return int(buffer.size) if is_outside(buffer) else 0 if buffer.data is None else len(buffer.data)
+
+
+def small_integers(model: ModelT, tensor: TensorT) -> NDArray[Any] | None:
+    """The contents of a constant that may hold axes, bounds or amounts of padding."""
+    stored, shape = model.buffers[tensor.buffer].data, numbers(tensor.shape)
+    if type_name(tensor) not in ("INT32", "INT64") or min(shape, default=0) < 0 or prod(shape) > _MOST_INDICES:
+        return None
+    if stored is None or len(stored) != size_of(tensor):
+        return None
+    return np.frombuffer(bytes(stored), type_name(tensor).lower()).reshape(shape)
 
 
 def is_outside(buffer: Any) -> bool:
