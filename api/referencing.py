@@ -45,9 +45,10 @@ class Reference:
             return None
         model, budget = self._models[case], self._options.budget
         try:
-            judge = self._kind.posed_on(model, self._options).judge(model, self._options)
+            kind = self._kind.posed_on(model, self._options)
+            judge = kind.judge(model, self._options)
             score = judge.evaluate(judge.decode(required(entry, "answer")))
-            if self._kind.budget_caps_objective and budget is not None and score > budget:
+            if kind.budget_caps_objective and budget is not None and score > budget:
                 raise InvalidAnswerError(f"it needs {score:,} bytes, more than the budget")
         except OptsolveError as fault:
             self.warnings.append(f"the answer for {case} in `{self._path}` is invalid, and was not used: {fault}")

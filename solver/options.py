@@ -12,7 +12,6 @@ from .problems import ProblemKind
 
 REUSE_MODES = ("none", "views", "inplace")
 DEFAULT_WEIGHTS = (1, 1, 0)
-DEFAULT_EXTRA_WORK = 0.1
 
 _MAX_WEIGHT = 10**9
 _MAX_EXTRA_WORK = 100
@@ -40,7 +39,7 @@ class Options:
     strips: bool = False
     """Regions of spatial ops may run a few rows at a time."""
     max_extra_work: float | None = None
-    """The share by which strips may add to the graph's work. Only `strips` has it."""
+    """The share by which strips may add to the graph's work. None leaves it to the solver's default."""
 
 
 def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
@@ -66,7 +65,7 @@ def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
         max_imbalance=_imbalance(stated["max_imbalance"]) if "max_imbalance" in stated else None,
         pipeline=_switch("pipeline", stated.get("pipeline", False)),
         strips=strips,
-        max_extra_work=_extra_work(stated.get("max_extra_work", DEFAULT_EXTRA_WORK)) if strips else None,
+        max_extra_work=_extra_work(stated["max_extra_work"]) if "max_extra_work" in stated else None,
     )
 
 

@@ -46,7 +46,8 @@ class ProblemKind:
         if options.strips and model.buffer_list:
             raise OptsolveError("a list of buffers has no ops to cut into strips", hint="give the model itself")
         if options.strips:
-            return replace(self, folder="strips")
+            # With a budget, strips minimise their extra work.
+            return replace(self, folder="strips", budget_caps_objective=False)
         return replace(self, folder="allocate.packing") if model.buffer_list else self
 
     def judge(self, model: Model, options: Options) -> Judge[Any, Any]:
