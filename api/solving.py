@@ -39,7 +39,10 @@ def plan(
     report: Output = None,
     **search: Unpack[Search],
 ) -> Result:
-    """Fuse, place, order and allocate. `budget` caps each device's arena. `output` is a file to write, as with -o."""
+    """Fuse, place, order and allocate. `budget` caps each device's arena. `output` is a file to write, as with -o.
+
+    `objective` is "latency", "throughput" or "memory". The `method` "sequential" solves each stage alone.
+    """
     asked = {"objective": objective, "reuse": reuse, "align": align, "budget": budget}
     return _solve_and_write("plan", model, method, search, output, report, False, **asked)
 

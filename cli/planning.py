@@ -51,6 +51,8 @@ def plan(
     With --frontier, list the best plan for each of a range of budgets; -o then takes .json, .csv or .md.
 
     Objectives: latency (default), throughput, memory.
+
+    Methods: exact (default), cpsat, fast, sequential (each stage alone, with no feedback).
     """
     inputs = sweep_inputs(dim, graph, devices, device_sets, rules, profile)
     if not frontier:

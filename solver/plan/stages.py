@@ -14,16 +14,15 @@ from .packing import live_peaks, offer, packed
 from .problem import Plan, PlanProblem, Timetable
 from .sequence import Sequence
 
-_SEQUENCE_SHARE = 0.35
 _CONTAINED_SHARE = 0.4
-"""Both are of the whole time limit, so that the sequence has no less time inside a portfolio than alone."""
+"""Of the whole time limit, for the sequence inside a portfolio."""
 _MOST_CONTAINED = 0.8
 _QUICK_FEEDBACK_SHARE = 0.35
 
 
 def sequential(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
     """Each stage by its exact method, and no feedback: there is no answer if the outcome does not fit."""
-    best.details["stages"] = Sequence(problem, "exact", best, run.share(_SEQUENCE_SHARE)).reports
+    best.details["stages"] = Sequence(problem, "exact", best, problem.sparing(run)).reports
 
 
 def first_plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:

@@ -1,13 +1,15 @@
+import re
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from graphs import all_orders, graphs
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plans import all_fusions, least_latency, models
+from plans import all_fusions, least_latency, least_single_arena, models
 
-from optsolve.formats.load import loads
+from optsolve.formats.load import load, loads
 from optsolve.graph.errors import InvalidAnswerError
 from optsolve.graph.hardware import Constraints, Device, Hardware, Link
 from optsolve.model import Model
@@ -150,3 +152,26 @@ def test_the_size_in_a_refutation_holds_at_any_budget():
     quick_bound(PlanProblem(model, Options("latency", budget=50)), best, Run())
     assert "1000 B" not in best.refutation.reason.replace(",", "")
     assert "100 B" in best.refutation.reason
+
+
+def stated_sizes(model, options):
+    """Every size that the quick proof gives as needed, in bytes."""
+    best = Incumbent(None)
+    quick_bound(PlanProblem(model, options), best, Run())
+    found = re.findall(r"([\d,.]+) (B|KiB)", best.refutation.reason if best.refutation else "")
+    return [float(number.replace(",", "")) * (1024 if unit == "KiB" else 1) for number, unit in found]
+
+
+@settings(max_examples=60)
+@given(models(1), st.sampled_from(["none", "views"]), st.sampled_from([1, 16]), st.floats(0, 0.999))
+def test_no_refutation_states_more_than_the_least_arena(model, reuse, align, share):
+    options = Options("latency", reuse, align)
+    least = least_single_arena(model, options)
+    assert all(size <= least for size in stated_sizes(model, replace(options, budget=int(share * least))))
+
+
+def test_no_refutation_of_the_gated_mlp_states_more_than_its_least_budget():
+    model = load(Path(__file__).parents[3] / "examples/gated_mlp.gdl")
+    sizes = [size for kib in range(0, 96, 8) for size in stated_sizes(model, Options("latency", budget=kib * 1024))]
+    assert sizes
+    assert max(sizes) <= 96 * 1024

@@ -16,6 +16,7 @@ from optsolve.solver.plan.evaluate import check_timetable, evaluate, time_cost
 from optsolve.solver.plan.fit.fitter import Fitter
 from optsolve.solver.plan.packing import live_peaks
 from optsolve.solver.plan.problem import PlanProblem
+from optsolve.solver.plan.sequence import Sequence
 from optsolve.solver.plan.spilling import spilled
 from optsolve.solver.plan.stages import first_plan, plan_in_stages, sequential
 from optsolve.solver.plan.tightest import tightest_plan
@@ -128,6 +129,13 @@ def test_a_producer_waits_for_room_on_its_receiver(budget, latency):
 def test_the_tightest_plan_ignores_the_budget():
     plan = tightest_plan(PlanProblem(loads(FORKS), Options("latency", budget=1)), "fast", Run(workers=1))
     assert plan.heights.max() == 120
+
+
+def test_the_sequence_alone_gets_the_whole_time_limit(monkeypatch):
+    given_to_it = []
+    monkeypatch.setattr(Sequence, "_allocate", lambda self, run: given_to_it.append(run.elapsed + run.remaining))
+    sequential(PlanProblem(loads(FORKS), Options("latency")), Incumbent(None), Run(1000, workers=1))
+    assert given_to_it[0] > 990
 
 
 def test_throughput_is_the_time_of_the_busiest_device():
