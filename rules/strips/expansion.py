@@ -1,0 +1,170 @@
+"""Forwards through a stage: its steps, strip by strip."""
+
+from collections.abc import Container, Sequence
+from itertools import pairwise
+
+from ...graph.errors import OptsolveError
+from .halo import Fit, Rows, covers, padded_fit, same_fit
+from .needs import Run, Task, tasks_of
+from .pieces import Cutter, Piece
+from .regions import region_of
+from .spatial import Spatial
+from .stage import HALOS, NO_PADS, Pads, Source, Stage, Step
+from .survey import Survey
+
+
+def expand(survey: Survey, stage: Stage, *earlier: Stage) -> list[Step]:
+    """The steps of the `earlier` stages, then those of `stage`. One that is not `joined` leaves its pieces."""
+    steps: list[Step] = []
+    pieces: dict[str, list[Piece]] = {}
+    for each in (*earlier, stage):
+        Expansion(survey, each, steps, pieces).run(in_pieces=() if each.joined else each.ops)
+    return steps
+
+
+class Expansion:
+    """Appends to `steps`. `pieces` holds the tensors that stages have left unjoined."""
+
+    def __init__(self, survey: Survey, stage: Stage, steps: list[Step], pieces: dict[str, list[Piece]]) -> None:
+        self._survey, self._stage, self._steps, self._pieces = survey, stage, steps, pieces
+        self._region = region_of(survey, stage.ops)
+        _check(stage, self._region.height)
+        self._tasks, self._needs = tasks_of(survey, self._region, stage)
+        self._cutters = {key: Cutter(survey, *key, steps) for key in self._needs}
+        self._made = {task.spatial.op.name: task for task in self._tasks}
+        self._axis = survey.dialect.row_axis
+        self._overlaps = stage.halo == "overlap" and not survey.dialect.any_padding
+        self._shares: dict[str, list[Piece]] = {name: [] for name in self._region.exits}
+
+    def run(self, in_pieces: Container[str]) -> None:
+        last_reader = {operand.tensor: task for task in self._tasks for operand in task.spatial.operands}
+        keepers = {name: task for name, task in self._made.items() if any(task.kept)}
+        plan = [
+            (task, [keeper for name, keeper in keepers.items() if last_reader.get(name) is task])
+            for task in self._tasks
+        ]
+        for strip in range(self._stage.strips):
+            self._begin(strip)
+            for task, finished in plan:
+                self._perform(task, strip, finished)
+        for name, shares in self._shares.items():
+            if name in in_pieces and len(shares) > 1:
+                self._pieces[name] = shares
+            else:
+                self._make_whole(name, shares)
+
+    def _begin(self, strip: int) -> None:
+        for (name, _), cutter in self._cutters.items():
+            if name not in self._made:
+                rows = (0, cutter.height)
+                cutter.at_hand = list(self._pieces.get(name) or [Piece(name, rows, rows)])
+            elif not (strip and self._made[name].kept[strip - 1]):
+                cutter.at_hand = []
+
+    def _perform(self, task: Task, strip: int, finished: Sequence[Task]) -> None:
+        """`finished` are the tasks whose results this one is the last to read."""
+        spatial, run = task.spatial, task.runs[strip]
+        result = self._cutters[spatial.op.name, self._axis]
+        prepared = run and self._prepare(spatial, run, strip)
+        for keeper in finished:
+            if kept := keeper.kept[strip]:
+                cutter = self._cutters[keeper.spatial.op.name, self._axis]
+                cutter.at_hand = [cutter.gather(kept)]
+        if run and prepared:
+            result.at_hand.append(self._copy(spatial, result, run.rows, *prepared))
+        if share := task.shares[strip]:
+            self._shares[result.tensor].append(result.gather(share))
+
+    def _prepare(self, spatial: Spatial, run: Run, strip: int) -> tuple[list[Piece], Rows, Pads]:
+        """The operands of a copy, the rows that it yields, and the padding that it does itself."""
+        cutters = [self._cutters[operand.tensor, operand.axis] for operand in spatial.operands]
+        if self._overlaps and (prepared := self._prepare_uncropped(spatial, run, strip, cutters)):
+            return prepared
+        pieces = [cutter.gather(run.fit.source) for cutter in cutters]
+        if spatial.form == "rowwise":
+            return pieces, run.fit.result, NO_PADS
+        if spatial.form == "pad" or self._survey.dialect.any_padding or run.same:
+            return pieces, run.fit.result, _pads(spatial, run.fit)
+        return self._same_or_padded(spatial, cutters[0], pieces[0], run.fit)
+
+    def _same_or_padded(
+        self, spatial: Spatial, cutter: Cutter, piece: Piece, fit: Fit
+    ) -> tuple[list[Piece], Rows, Pads]:
+        if not (fit.top or fit.bottom or spatial.columns.reads_padding):
+            return [piece], fit.result, NO_PADS
+        same = same_fit(spatial.rows, fit.source)
+        if same and same.result == fit.result and spatial.columns.is_same:
+            return [piece], fit.result, _pads(spatial, same)
+        return [cutter.pad(piece, _pads(spatial, fit))], fit.result, NO_PADS
+
+    def _prepare_uncropped(
+        self, spatial: Spatial, run: Run, strip: int, cutters: Sequence[Cutter]
+    ) -> tuple[list[Piece], Rows, Pads] | None:
+        """On the operands as they are, spoiled rows and all. None where the op cannot take them so."""
+        pieces = [self._uncropped(cutter, strip) for cutter in cutters]
+        if spatial.form == "rowwise":
+            rows = max(piece.rows[0] for piece in pieces), min(piece.rows[1] for piece in pieces)
+            return [cutter.crop(piece, rows) for cutter, piece in zip(cutters, pieces, strict=True)], rows, NO_PADS
+        piece, window = pieces[0], spatial.rows
+        if piece.margin or not covers((0, window.size), piece.rows):
+            return None
+        same = same_fit(window, piece.rows)
+        if spatial.form == "window" and spatial.columns.is_same and same and covers(same.result, run.rows):
+            return pieces, same.result, _pads(spatial, same)
+        fit = padded_fit(window, piece.rows, run.rows)
+        if spatial.form == "pad":
+            return pieces, fit.result, _pads(spatial, fit)
+        if spatial.zeros or not (fit.top or fit.bottom or spatial.columns.reads_padding):
+            return self._same_or_padded(spatial, cutters[0], piece, fit)
+        return None
+
+    def _uncropped(self, cutter: Cutter, strip: int) -> Piece:
+        if cutter.tensor in self._made:
+            return cutter.at_hand[0]
+        first, end = self._needs[cutter.tensor, cutter.axis][strip] or (0, 0)
+        period = self._period(cutter.tensor)
+        return cutter.gather((first - first % period, end + (cutter.height - end) % period))
+
+    def _period(self, tensor: str) -> int:
+        """Cut at multiples of this, a strip is padded by every later SAME window as the whole tensor is."""
+        periods = {tensor: 1}
+        for task in self._tasks:
+            spatial = task.spatial
+            known = [periods[operand.tensor] for operand in spatial.operands if operand.tensor in periods]
+            if known and spatial.rows.is_same and spatial.columns.is_same:
+                periods[spatial.op.name] = max(known) * spatial.rows.stride
+        return max(periods.values())
+
+    def _copy(
+        self, spatial: Spatial, result: Cutter, good: Rows, pieces: Sequence[Piece], rows: Rows, pads: Pads
+    ) -> Piece:
+        op = spatial.op
+        if spatial.form == "pad" and result.size(rows) == self._size(pieces[0]):
+            return Piece(pieces[0].source, rows, good)
+        sources: list[Source] = list(op.inputs)
+        for operand, piece in zip(spatial.operands, pieces, strict=True):
+            sources[operand.position] = piece.source
+        work = op.work * (rows[1] - rows[0]) // result.height
+        return result.add(Step("copy", op.name, tuple(sources), self._axis, rows, result.size(rows), work, pads), good)
+
+    def _size(self, piece: Piece) -> int:
+        source = piece.source
+        return self._survey.graph.tensors[source].size if isinstance(source, str) else self._steps[source].size
+
+    def _make_whole(self, name: str, shares: Sequence[Piece]) -> None:
+        cutter = self._cutters[name, self._axis]
+        piece = cutter.join(shares)
+        if isinstance(piece.source, str) or self._steps[piece.source].origin != name:
+            piece = cutter.join_at_once([piece])
+        self._steps[int(piece.source)] = self._steps[int(piece.source)]._replace(whole=True)
+
+
+def _pads(spatial: Spatial, fit: Fit) -> Pads:
+    return fit.top, spatial.columns.before, fit.bottom, spatial.columns.after
+
+
+def _check(stage: Stage, height: int) -> None:
+    if stage.halo not in HALOS:
+        raise OptsolveError(f"a stage's halo is one of {', '.join(HALOS)}, not `{stage.halo}`")
+    if any(first >= end for first, end in pairwise((0, *stage.cuts, height))):
+        raise OptsolveError(f"the cuts of the stage that ends in `{stage.ops[-1]}` must rise from 1 to {height - 1}")

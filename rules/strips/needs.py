@@ -1,0 +1,128 @@
+"""Backwards through a stage: the rows that each op must yield in each strip, and the rows that it reads for them."""
+
+from collections import defaultdict
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from .halo import Fit, Rows, Window, exact_fit, hull, least_same_fit
+from .regions import Region
+from .spatial import Spatial
+from .stage import Stage
+from .survey import Survey
+
+ByStrip = list[Rows | None]
+
+
+class Run(NamedTuple):
+    rows: Rows
+    """Those that must come out unspoiled."""
+    fit: Fit
+    same: bool
+    """The fit is by SAME padding, in a dialect that has no other."""
+
+
+class Task(NamedTuple):
+    """One op's part in a stage. Its lists go by strip."""
+
+    spatial: Spatial
+    runs: list[Run | None]
+    shares: ByStrip
+    """The rows that go into the whole result, if there is to be one."""
+    kept: ByStrip
+    """The rows that later strips still need."""
+
+
+def tasks_of(survey: Survey, region: Region, stage: Stage) -> tuple[list[Task], dict[tuple[str, int], ByStrip]]:
+    """Also the rows that are read of each tensor, by its name and axis."""
+    nothing: ByStrip = [None] * stage.strips
+    needs: defaultdict[tuple[str, int], ByStrip] = defaultdict(nothing.copy)
+    inside = set(region.ops)
+    tasks = []
+    for name in reversed(region.ops):
+        spatial = _with_its_pad(survey, survey.spatial[name], inside)
+        wanted, shares, kept = needs[name, survey.dialect.row_axis], nothing, nothing
+        if name in region.exits:
+            shares = _shares(wanted, spatial.rows.count, stage, region.height)
+            wanted = [hull(rows, share) if share else rows for rows, share in zip(wanted, shares, strict=True)]
+        if _is_kept(survey, spatial, stage):
+            wanted, kept = _each_row_once(wanted, spatial.rows.count)
+        by_same = _prefers_same(survey, spatial, stage)
+        runs = [rows and _run(spatial.rows, rows, by_same) for rows in wanted]
+        for operand in spatial.operands:
+            read = needs[operand.tensor, operand.axis]
+            read[:] = [hull(rows, run.fit.source) if run else rows for rows, run in zip(read, runs, strict=True)]
+        if any(runs):
+            tasks.append(Task(spatial, runs, shares, kept))
+    return tasks[::-1], needs
+
+
+def _with_its_pad(survey: Survey, spatial: Spatial, inside: set[str]) -> Spatial:
+    """A window that pads with zeros takes over the padding of a pad before it."""
+    source = spatial.operands[0].tensor
+    if spatial.form != "window" or not spatial.zeros or source not in inside:
+        return spatial
+    pad = survey.spatial[source]
+    if pad.form != "pad" or not pad.zeros:
+        return spatial
+    rows, columns = (
+        own._replace(size=more.size, before=own.before + more.before, after=own.after + more.after)
+        for own, more in ((spatial.rows, pad.rows), (spatial.columns, pad.columns))
+    )
+    if rows.reach((0, rows.count))[1] <= 0:
+        return spatial
+    return spatial._replace(operands=pad.operands, rows=rows, columns=columns)
+
+
+def _shares(wanted: ByStrip, height: int, stage: Stage, last_height: int) -> ByStrip:
+    """A result that the stage itself reads is given out as far as it is computed anyway."""
+    if any(wanted):
+        cuts = list(accumulate((rows[1] if rows else 0 for rows in wanted[:-1]), max))
+    else:
+        cuts = [cut * height // last_height for cut in stage.cuts]
+    return [(first, end) if first < end else None for first, end in pairwise((0, *cuts, height))]
+
+
+def _is_kept(survey: Survey, spatial: Spatial, stage: Stage) -> bool:
+    if stage.halo != "keep_narrow":
+        return stage.halo == "keep"
+    return not (spatial.rows.extent == 1 and (spatial.form != "window" or _widens(survey, spatial))) or (
+        len(spatial.operands) > 1
+    )
+
+
+def _widens(survey: Survey, spatial: Spatial) -> bool:
+    tensors = survey.graph.tensors
+    return tensors[spatial.op.name].size > tensors[spatial.operands[0].tensor].size
+
+
+def _each_row_once(wanted: ByStrip, height: int) -> tuple[ByStrip, ByStrip]:
+    """The rows that are new in each strip, and those that are kept after it."""
+    firsts = [rows[0] if rows else height for rows in wanted]
+    needed_from = list(accumulate(reversed(firsts), min, initial=height))[::-1]
+    new: ByStrip = []
+    kept: ByStrip = []
+    done = 0
+    for strip, rows in enumerate(wanted):
+        if rows and rows[1] > done:
+            new.append((max(done, needed_from[strip]), rows[1]))
+            done = rows[1]
+        else:
+            new.append(None)
+        kept.append((needed_from[strip + 1], done) if needed_from[strip + 1] < done else None)
+    return new, kept
+
+
+def _prefers_same(survey: Survey, spatial: Spatial, stage: Stage) -> bool:
+    """A pool has no other way to pad. At a stride, a crop of the result is far smaller than a pad of the source."""
+    if survey.dialect.any_padding or spatial.form != "window":
+        return False
+    if not (spatial.rows.reads_padding or spatial.columns.reads_padding) or not spatial.columns.is_same:
+        return False
+    return not spatial.zeros or (spatial.rows.stride > 1 and stage.halo != "keep")
+
+
+@lru_cache(maxsize=1 << 16)
+def _run(window: Window, rows: Rows, by_same: bool) -> Run:
+    fit = least_same_fit(window, rows) if by_same else None
+    return Run(rows, fit or exact_fit(window, rows), fit is not None)

@@ -1,0 +1,130 @@
+"""A graph with stages in place of their ops."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ...graph.errors import OptsolveError
+from ...graph.graph import Graph
+from ...graph.op import Op
+from ...graph.tensor import Tensor
+from .expansion import Expansion
+from .pieces import Piece
+from .regions import region_of
+from .spelling import Speller
+from .stage import Stage, Step
+from .survey import Survey
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    original: Graph
+    graph: Graph
+    stages: tuple[Stage, ...]
+    """In the order in which they run."""
+    steps: Mapping[str, Step]
+    """By new op. Every other op of `graph` is the original's, unchanged."""
+    constants: tuple[str, ...]
+    """The new weights, each with its value."""
+
+    @property
+    def rejoined(self) -> tuple[str, ...]:
+        """The results of stages that are whole again, under their own names."""
+        return tuple(name for name, step in self.steps.items() if step.whole)
+
+    @property
+    def extra_work(self) -> int:
+        return sum(op.work for op in self.graph.ops) - sum(op.work for op in self.original.ops)
+
+
+def rewrite(graph: Graph, stages: Iterable[Stage], taken: Iterable[str] = ()) -> Rewritten:
+    """Each stage runs where its last op did. New tensors avoid the graph's names and those `taken`."""
+    survey = Survey(graph)
+    ordered = sorted(
+        (stage._replace(ops=region_of(survey, stage.ops).ops) for stage in stages),
+        key=lambda stage: graph.index.op_id[stage.ops[-1]],
+    )
+    stage_of = _stage_numbers(ordered)
+    builder = _Builder(survey, taken)
+    for op in graph.ops:
+        if (number := stage_of.get(op.name)) is None:
+            builder.ops.append(op)
+        elif op.name == ordered[number].ops[-1]:
+            builder.add(ordered[number], _left_in_pieces(survey, ordered[number], stage_of))
+    constants = builder.speller.constants.values()
+    tensors = [*_still_used(graph, builder.ops), *builder.tensors, *constants]
+    rewritten = Graph(graph.name, tensors, builder.ops, graph.outputs, graph.before, graph.opset)
+    steps = dict(zip(builder.names, builder.steps, strict=True))
+    return Rewritten(graph, rewritten, tuple(ordered), steps, tuple(tensor.name for tensor in constants))
+
+
+def _stage_numbers(stages: Sequence[Stage]) -> dict[str, int]:
+    stage_of: dict[str, int] = {}
+    for number, stage in enumerate(stages):
+        for name in stage.ops:
+            if stage_of.setdefault(name, number) != number:
+                raise OptsolveError(f"`{name}` is in two stages")
+    return stage_of
+
+
+def _left_in_pieces(survey: Survey, stage: Stage, stage_of: Mapping[str, int]) -> set[str]:
+    def takes_pieces(reader: str, tensor: str) -> bool:
+        return stage_of.get(reader, -1) >= stage_of[tensor] and survey.reads_by_rows(reader, tensor)
+
+    return {
+        name
+        for name in stage.ops
+        if not stage.joined and name not in survey.outputs and survey.readers[name]
+        if all(takes_pieces(reader, name) for reader in survey.readers[name])
+    }
+
+
+def _still_used(graph: Graph, ops: Iterable[Op]) -> list[Tensor]:
+    """Only what the rewrite left unused goes: inner tensors, and the amounts of pads."""
+    before = {name for op in graph.ops for name in op.reads + op.writes}
+    after = {name for op in ops for name in op.reads + op.writes}.union(graph.inputs, graph.outputs)
+    return [tensor for name, tensor in graph.tensors.items() if name in after or name not in before]
+
+
+class _Builder:
+    def __init__(self, survey: Survey, taken: Iterable[str]) -> None:
+        self._survey = survey
+        self._taken = {*survey.graph.tensors, *taken}
+        self._pieces: dict[str, list[Piece]] = {}
+        self.speller = Speller(survey, self._fresh)
+        self.ops: list[Op] = []
+        self.tensors: list[Tensor] = []
+        self.steps: list[Step] = []
+        self.names: list[str] = []
+
+    def add(self, stage: Stage, in_pieces: set[str]) -> None:
+        Expansion(self._survey, stage, self.steps, self._pieces).run(in_pieces)
+        for step in self.steps[len(self.names) :]:
+            result = self._result(step)
+            inputs = tuple(source if isinstance(source, str) else self.names[source] for source in step.sources)
+            self.ops.append(self.speller.op(step, inputs, result))
+            self.names.append(result.name)
+
+    def _result(self, step: Step) -> Tensor:
+        origin = self._survey.graph.tensors[step.origin]
+        if step.whole:
+            return origin
+        shape = list(origin.shape or ())
+        shape[step.axis] = step.rows[1] - step.rows[0]
+        if step.margin:
+            shape[step.axis + 1] += step.margin
+        name = self._fresh(f"{origin.name}_{_WORDS[step.action]}_{max(step.rows[0], 0)}_{step.rows[1]}")
+        self.tensors.append(
+            replace(origin, name=name, size=step.size, shape=tuple(shape), role="activation", value=None)
+        )
+        return self.tensors[-1]
+
+    def _fresh(self, wish: str) -> str:
+        name, attempt = wish, 1
+        while name in self._taken:
+            attempt += 1
+            name = f"{wish}_{attempt}"
+        self._taken.add(name)
+        return name
+
+
+_WORDS = {"copy": "rows", "slice": "slice", "pad": "padded", "join": "joined"}
