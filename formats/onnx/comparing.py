@@ -1,6 +1,7 @@
 """Whether a written model gives the results of its original."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,22 +23,37 @@ class ModelsDifferError(AnswerRefusedError):
     """The rewritten model does not compute what the original does."""
 
 
+class CannotCheckError(OptsolveError):
+    """The original gives no results to compare with."""
+
+
 class _Run(NamedTuple):
     inputs: str
     feeds: Values
     results: Values
 
 
-def compare(source: Source, open_draft: Callable[[], Session | Chain], graphs: Sequence[Graph], hint: str) -> str:
-    """`graphs` are the original at the planned sizes, then at others. Returns what was tried."""
-    runs = list(_original_runs(source, graphs))  # Its session ends here, so only one model is in memory at a time.
+def compare(
+    source: Source,
+    open_draft: Callable[[], Session | Chain],
+    graphs: Sequence[Graph],
+    hint: str,
+    open_original: Callable[[], Session] | None = None,
+) -> str:
+    """`graphs` are the original at the planned sizes, then at others. Returns what was tried.
+
+    `open_original` can give a session with more results than the outputs, all of which the draft must match.
+    """
+    # Its session ends here, so only one model is in memory at a time.
+    runs = list(_original_runs(source, open_original or partial(_session_of, source), graphs))
     try:
         session = open_draft()
         for run in runs:
             results = session.run(run.feeds)
             for name, expected in run.results.items():
                 if fault := difference(expected, results[name]):
-                    raise ModelsDifferError(f"the output `{name}` {fault} (inputs: {run.inputs})", hint=hint)
+                    what = "output" if name in graphs[0].outputs else "tensor"
+                    raise ModelsDifferError(f"the {what} `{name}` {fault} (inputs: {run.inputs})", hint=hint)
     except CannotRunError as error:
         message = f"ONNX Runtime runs the original model, but not the new one: {error.message}"
         raise ModelsDifferError(message, hint="nothing was written") from None
@@ -46,14 +62,18 @@ def compare(source: Source, open_draft: Callable[[], Session | Chain], graphs: S
     return f"both models agree in ONNX Runtime on random inputs ({tried}){doubt}"
 
 
-def _original_runs(source: Source, graphs: Sequence[Graph]) -> Iterator[_Run]:
+def _session_of(source: Source) -> Session:
+    return Session(source.proto.SerializeToString() if is_text(source.file) else source.file)
+
+
+def _original_runs(source: Source, open_original: Callable[[], Session], graphs: Sequence[Graph]) -> Iterator[_Run]:
     planned, *others = graphs
     try:
-        session = Session(source.proto.SerializeToString() if is_text(source.file) else source.file)
+        session = open_original()
         yield from _runs(session, source, planned)
     except CannotRunError as error:
         message = f"cannot check: ONNX Runtime does not run the original model on random inputs: {error.message}"
-        raise OptsolveError(message, hint="leave out --check") from None
+        raise CannotCheckError(message, hint="leave out --check") from None
     budget = max(_CHEAP_BYTES, _activation_bytes(planned))
     affordable = [graph for graph in others if _activation_bytes(graph) <= budget]
     for graph in sorted(affordable, key=_activation_bytes)[:_OTHER_SIZES]:

@@ -24,23 +24,23 @@ class Editor:
         for node in self.nodes:
             for name in reads_of(node):
                 self.readers.setdefault(name, []).append(node)
-        self._taken = {name for graph in nested_graphs(self.flat.graph) for name in declared_names(graph)}
-        self._taken.update(node.name for node in [*self.nodes, *stored.graph.node])
+        self.taken = {name for graph in nested_graphs(self.flat.graph) for name in declared_names(graph)}
+        self.taken.update(node.name for node in [*self.nodes, *stored.graph.node])
         self._repeats: dict[str, int] = {}
 
     def fresh_name(self, wanted: str) -> str:
         name = wanted
-        while name in self._taken:
+        while name in self.taken:
             self._repeats[wanted] = self._repeats.get(wanted, 1) + 1
             name = f"{wanted}_{self._repeats[wanted]}"
-        self._taken.add(name)
+        self.taken.add(name)
         return name
 
-    def live(self, nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    def live(self, nodes: Sequence[NodeProto], kept: Iterable[str] = ()) -> list[NodeProto]:
         """Drops what an edit left without a reader. What the file itself leaves unread is not ours to drop."""
         producer = _producers(nodes)
         unread = [node for node in self.nodes if not any(name in self.readers for name in node.output)]
-        waiting = [*self.outputs, *(name for node in unread for name in node.output)]
+        waiting = [*self.outputs, *kept, *(name for node in unread for name in node.output)]
         needed: set[int] = set()
         while waiting:
             number = producer.get(waiting.pop())

@@ -25,10 +25,10 @@ class OtherSizes:
         """One for each other binding that the model accepts."""
         self._editor, self._file, self._planned = editor, file, dict(dims)
         self._tried: dict[tuple[int, ...], bool] = {tuple(dims.values()): False}
-        declaring = _open_dimensions(editor.flat.graph, dims)
+        declaring = open_dimensions(editor.flat.graph, dims)
         stuck = self._vary(list(declaring)) if declaring else []
         causes = {name: f"the model could not be read at another `{key}`" for key in stuck for name in declaring[key]}
-        causes |= {name: f"a caller can change sizes by feeding `{name}`" for name in _overridable_sizes(editor)}
+        causes |= {name: f"a caller can change sizes by feeding `{name}`" for name in overridable_sizes(editor)}
         self.doubts = downstream(editor, causes)
         """By tensor: why `graphs` may not show how its size can change."""
 
@@ -83,7 +83,7 @@ def _odd_primes() -> Iterator[int]:
     return (number for number in count(3, 2) if all(number % d for d in islice(count(2), isqrt(number) - 1)))
 
 
-def _open_dimensions(graph: GraphProto, dims: Iterable[str]) -> dict[str, list[str]]:
+def open_dimensions(graph: GraphProto, dims: Iterable[str]) -> dict[str, list[str]]:
     """The tensors that each bound dimension sizes. A binding that only repeats a fixed size is left out."""
     values = [value for inner in nested_graphs(graph) for value in (*inner.input, *inner.value_info, *inner.output)]
     by_symbol: dict[str, list[str]] = {}
@@ -98,7 +98,7 @@ def _fixed_axes(value: ValueInfoProto) -> list[str]:
     return [f"{value.name}.{axis}" for axis, dim in enumerate(value.type.tensor_type.shape.dim) if dim.dim_value > 0]
 
 
-def _overridable_sizes(editor: Editor) -> Iterator[str]:
+def overridable_sizes(editor: Editor) -> Iterator[str]:
     graph = editor.flat.graph
     inputs = {value.name for value in graph.input} if editor.flat.ir_version >= FIRST_IR_WITH_OVERRIDES else set()
     for tensor in graph.initializer:

@@ -40,10 +40,8 @@ class Reorderer:
     def write(self, result: Result) -> list[str]:
         """Returns notes for the user. With `check`, raises `ModelsDifferError` and writes nothing if results change."""
         assert result.order is not None
-        nodes = _in_order(self._editor.nodes, self._graph, result.order)
-        notes = [_SETTINGS, *self._departures(nodes, result)]
-        if result.offsets is not None:
-            notes.append("an ONNX file holds no offsets, so only the order was written")
+        nodes = in_order(self._editor.nodes, self._graph, result.order)
+        notes = order_notes(nodes, self._graph, result)
 
         def accept(draft: Path) -> None:
             if self._check:
@@ -51,21 +49,29 @@ class Reorderer:
 
         return self._source.save(self._editor.with_nodes(nodes), self._target, accept) + notes
 
-    def _departures(self, nodes: Sequence[NodeProto], result: Result) -> Iterator[str]:
-        """To the solver a shape is a constant, but in the file its readers must wait for the tensor."""
-        op_id = self._graph.index.op_id
-        written = [name for name in map(_name_of, nodes) if name in op_id]
-        late = next((asked for asked, name in zip(result.order or (), written, strict=True) if asked != name), None)
-        if late:
-            options = Options(**{key: result.options[key] for key in _MEMORY_OPTIONS if key in result.options})
-            peak = memory_by_step(ScheduleProblem.of(self._graph, options), ints(map(op_id.__getitem__, written))).max()
-            yield (
-                f"the written order departs from the answer at `{late}`, which needs the shape or type of a later "
-                f"tensor; its peak is {peak:,} bytes"
-            )
+
+def order_notes(nodes: Sequence[NodeProto], graph: Graph, result: Result) -> list[str]:
+    notes = [_SETTINGS, *_departures(nodes, graph, result)]
+    if result.offsets is not None:
+        notes.append("an ONNX file holds no offsets, so only the order was written")
+    return notes
 
 
-def _in_order(nodes: Sequence[NodeProto], graph: Graph, order: Sequence[str]) -> list[NodeProto]:
+def _departures(nodes: Sequence[NodeProto], graph: Graph, result: Result) -> Iterator[str]:
+    """To the solver a shape is a constant, but in the file its readers must wait for the tensor."""
+    op_id = graph.index.op_id
+    written = [name for name in map(_name_of, nodes) if name in op_id]
+    late = next((asked for asked, name in zip(result.order or (), written, strict=True) if asked != name), None)
+    if late:
+        options = Options(**{key: result.options[key] for key in _MEMORY_OPTIONS if key in result.options})
+        peak = memory_by_step(ScheduleProblem.of(graph, options), ints(map(op_id.__getitem__, written))).max()
+        yield (
+            f"the written order departs from the answer at `{late}`, which needs the shape or type of a later "
+            f"tensor; its peak is {peak:,} bytes"
+        )
+
+
+def in_order(nodes: Sequence[NodeProto], graph: Graph, order: Sequence[str]) -> list[NodeProto]:
     """`nodes` are in dependency order. Those that are no op run as late as their readers allow, except that one which
     looks at an activation, as `Shape` does, runs as soon as that is written: later, it would keep it alive."""
     step_of: dict[str, float] = dict.fromkeys(graph.inputs, -1)

@@ -22,8 +22,12 @@ class CannotRunError(OptsolveError):
     """ONNX Runtime refuses a model or its inputs."""
 
 
+def has_runtime() -> bool:
+    return find_spec("onnxruntime") is not None
+
+
 def require_runtime(purpose: str) -> None:
-    if find_spec("onnxruntime") is None:
+    if not has_runtime():
         raise missing_extra("onnxruntime", purpose)
 
 

@@ -114,7 +114,7 @@ def test_a_model_that_differs_is_not_written(tmp_path, monkeypatch):
     def spoilt(nodes, *_):
         return [onnx.helper.make_node("Abs", ["x"], ["b"]) if node.op_type == "Neg" else node for node in nodes]
 
-    monkeypatch.setattr(reorder, "_in_order", spoilt)
+    monkeypatch.setattr(reorder, "in_order", spoilt)
     with pytest.raises(AnswerRefusedError, match="the output `y` differs"):
         write(load(tmp_path, BRANCHES), tmp_path / "out.onnx", list("abcdey"), check=True)
     assert [file.name for file in tmp_path.iterdir()] == ["in.onnx"]
