@@ -8,6 +8,7 @@ from pathlib import Path
 from ..formats.output import check_target, write_whole
 from ..graph.errors import OptsolveError
 from ..model import Model
+from ..report.views.strips import planned_model
 from ..solver.driver import Solution
 from ..solver.problems import PROBLEMS
 from ..solver.result import Result
@@ -104,19 +105,59 @@ class _Dot(_Picture):
     def _text(self, solution: Solution) -> str:
         from ..report.dot import answer_dot
 
-        return answer_dot(self.model, solution)
+        return answer_dot(planned_model(self.model, solution), solution)
 
 
 class _Trace(_Picture):
     def _text(self, solution: Solution) -> str:
         from ..report.trace import answer_trace
 
-        return answer_trace(self.model, solution)
+        return answer_trace(planned_model(self.model, solution), solution)
 
     def _notes(self, result: Result) -> list[str]:
         if result.problem == "place" and result.start is None:
             return ["this objective sets no start times, so the trace shows one sample, run in the given order"]
         return []
+
+
+class _OfStrips(Writer):
+    def write(self, solution: Solution) -> list[str]:
+        return [_nothing_written(self._target)] if solution.answer is None else self._write_answer(solution)
+
+    @abstractmethod
+    def _write_answer(self, solution: Solution) -> list[str]: ...
+
+
+class _TfliteStrips(_OfStrips):
+    def __init__(self, model: Model, target: Path, check: bool) -> None:
+        from ..formats.tflite.strips import StripsWriter
+
+        self._writer = StripsWriter(model, target, check)
+        super().__init__(model, target, check)
+
+    def _write_answer(self, solution: Solution) -> list[str]:
+        return self._writer.write(solution)
+
+
+class _OnnxStrips(_OfStrips):
+    def __init__(self, model: Model, target: Path, check: bool) -> None:
+        from ..formats.onnx.strips import StripWriter
+
+        self._writer = StripWriter(model, target, check)
+        super().__init__(model, target, check)
+
+    def _write_answer(self, solution: Solution) -> list[str]:
+        return self._writer.write(solution.result, solution.answer.rewrite)
+
+
+class _StripBuffers(_OfStrips):
+    def _write_answer(self, solution: Solution) -> list[str]:
+        from ..formats.buffer_lists import OffsetWriter
+
+        notes = OffsetWriter(planned_model(self.model, solution), self._target, self._check).write(solution.result)
+        if solution.result.strips:
+            notes.append(f"`{self._target}` lists the buffers of the graph in strips, not those of the original")
+        return notes
 
 
 def _nothing_written(target: Path) -> str:
@@ -150,6 +191,7 @@ _WRITERS: dict[tuple[str, str], type[Writer]] = {
     **{(problem, ".dot"): _Dot for problem in PROBLEMS},
     **{(problem, ".trace"): _Trace for problem in PROBLEMS},
 }
+_STRIP_WRITERS: dict[str, type[Writer]] = {".tflite": _TfliteStrips, ".onnx": _OnnxStrips, ".csv": _StripBuffers}
 
 
 def check_output(problem: str, target: Path | None, check: bool, source: Path | None) -> None:
@@ -159,12 +201,19 @@ def check_output(problem: str, target: Path | None, check: bool, source: Path | 
         raise OptsolveError("there is no model to check", hint="name one to write, such as -o fused.onnx")
 
 
-def writer_for(problem: str, model: Model, target: Path | None, check: bool) -> Writer | None:
+def writer_for(problem: str, model: Model, target: Path | None, check: bool, strips: bool = False) -> Writer | None:
     check_output(problem, target, check, model.source)
     if not target:
         return None
-    check_target(target, [target.suffix.lower()], model.gdl_files)
-    return _WRITERS[problem, target.suffix.lower()](model, target, check)
+    suffix = target.suffix.lower()
+    check_target(target, [suffix], model.gdl_files)
+    if strips and suffix == ".h":
+        raise OptsolveError(
+            f"cannot write `{target}`: its offsets would be for the model in strips, which a header cannot hold",
+            hint="write that model with -o FILE.tflite or -o FILE.onnx, and allocate it with -o FILE.h",
+        )
+    writer = _WRITERS[problem, suffix]
+    return (_STRIP_WRITERS.get(suffix, writer) if strips else writer)(model, target, check)
 
 
 def write(writer: Writer | None, solution: Solution) -> None:

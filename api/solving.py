@@ -154,7 +154,7 @@ def _solve_and_write(
 ) -> Result:
     check_model(model, or_buffer_list=True)
     page = report_to(report, model.source)
-    writer = writer_for(problem, model, None if output is None else Path(output), check)
+    writer = writer_for(problem, model, None if output is None else Path(output), check, asked.get("strips") is True)
     solution = find_solution(problem, writer.model if writer else model, method, search, **asked)
     if page:
         page.write_solution(model, solution)

@@ -75,7 +75,7 @@ def solve(
     model = read_model(file, dim, graph, devices, rules, profile=profile)
     search = Search(time_limit=time_limit, workers=workers, seed=seed, progress=True)
     questions = Questions(model, list_matches, why_not)
-    writer = writer_for(problem, model, output, check)
+    writer = writer_for(problem, model, output, check, strips)
     asked: dict[str, object] = {
         "objective": objective,
         "reuse": reuse,
@@ -103,8 +103,9 @@ def solve(
         else:
             from ..report.result import describe_result
             from ..report.terminal import show
+            from ..report.views.strips import planned_model
 
-            show(describe_result(model, result))
+            show(describe_result(planned_model(model, solution), result))
     if result.interrupted:
         return Exit.INTERRUPTED
     return Exit.NO_ANSWER if result.objective is None else Exit.ANSWER

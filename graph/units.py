@@ -102,6 +102,8 @@ def format_amount(count: int, unit: str) -> str:
     """An objective or a bound, in the unit of its answer."""
     if unit == "bytes":
         return format_bytes(count)
+    if unit == "FLOPs":
+        return _scaled(count, 1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
     return format_nanoseconds(count) if unit == "nanoseconds" else f"{count:,}"
 
 

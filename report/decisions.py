@@ -7,9 +7,10 @@ from rich.console import RenderableType
 
 from ..graph.units import format_amount, format_bytes, format_nanoseconds
 from ..model import ListedBuffer, Model
-from ..solver.display import percent
+from ..solver.display import Line, percent
 from ..solver.result import Result, gap_between
 from .opportunities import describe_matches, describe_why_not
+from .strips import strips_page
 from .terminal import line, table
 
 _OPS_SHOWN = 40
@@ -21,7 +22,7 @@ Section = Iterator[RenderableType]
 def decisions(model: Model, result: Result) -> tuple[Section, ...]:
     asked = describe_matches(result), describe_why_not(result)
     items = _buffers(model.buffer_list.buffers, result) if model.buffer_list else _ops(model, result)
-    return _stages(result), _usage(result), _groups(result), _skipped(result), *asked, items
+    return _stages(result), _strips(result), _usage(result), _groups(result), _skipped(result), *asked, items
 
 
 def capped(rows: Sequence[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:
@@ -30,8 +31,9 @@ def capped(rows: Sequence[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:
     return [*rows[:most], (f"and {len(rows) - most:,} more", *[""] * (len(rows[0]) - 1))]
 
 
-def _stages(result: Result) -> Section:
-    rows = [
+def plan_stages(result: Result) -> list[tuple[str, ...]]:
+    """Each with its value, its own bound and the gap."""
+    return [
         (
             stage["problem"],
             "-" if stage["objective"] is None else format_amount(stage["objective"], stage["unit"]),
@@ -39,9 +41,18 @@ def _stages(result: Result) -> Section:
             percent(gap_between(stage["objective"], stage["bound"])),
         )
         for stage in result.details.get("stages", [])
+        if result.problem == "plan"
     ]
-    if rows:
+
+
+def _stages(result: Result) -> Section:
+    if rows := plan_stages(result):
         yield table(("stage", "value", "own bound", "gap"), rows)
+
+
+def _strips(result: Result) -> Section:
+    for part in strips_page(result):
+        yield line(*part) if isinstance(part, Line) else table(*part)
 
 
 def _usage(result: Result) -> Section:

@@ -13,6 +13,7 @@ from ..solver.incumbent import CUT
 from ..solver.problems import PROBLEMS
 from ..solver.result import Result
 from .decisions import capped, decisions
+from .strips import strips_assumptions, strips_hint
 from .terminal import line, table
 
 _STATUS_STYLES = {"optimal": "bold green", "feasible": "bold", "infeasible": "bold red", "unknown": "bold yellow"}
@@ -26,7 +27,8 @@ def describe_result(model: Model, result: Result) -> Iterator[RenderableType]:
     stop = ", interrupted" if result.interrupted else ""
     yield line(f"{result.problem} of {model.graph.name}: {result.status}{stop}", _STATUS_STYLES[result.status])
     yield table(("", "", ""), _figures(result), text_columns=(0, 2))
-    for section in (list(_proof(result)), *map(list, decisions(model, result))):
+    hint = strips_hint(model.graph, result)
+    for section in ([*_proof(result), *([line(hint)] if hint else [])], *map(list, decisions(model, result))):
         if section:
             yield ""
             yield from section
@@ -52,6 +54,7 @@ def assumptions(model: Model, result: Result) -> Iterator[str]:
         yield f"reuse {options['reuse']}; align {format_bytes(options['align'])}"
     if options.get("keep_inputs"):
         yield "inputs are kept to the end"
+    yield from strips_assumptions(result)
     if options["dims"]:
         yield ", ".join(f"{name} = {size}" for name, size in options["dims"].items())
     if kind.uses_rules:
@@ -69,21 +72,32 @@ def assumptions(model: Model, result: Result) -> Iterator[str]:
                 yield f"{figure} {default} on {', '.join(names)}"
 
 
+def has_telling_bound(result: Result) -> bool:
+    """Where nothing fits, only a bound on the very memory that the budget caps says anything."""
+    bounds_the_budget = PROBLEMS[result.problem].budget_caps_objective and not result.options.get("strips")
+    return result.objective is not None or bool(result.bound and (bounds_the_budget or result.status != "infeasible"))
+
+
 def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     def amount(count: int) -> str:
         return format_amount(count, result.unit)
 
     if result.objective is not None:
         exactly = "" if result.unit == "kernels" else f"{result.objective:,} {result.unit}"
-        yield result.options["objective"], amount(result.objective), exactly
+        tail = ": the head, and what the strips add to the tail" * _counts_tail(result)
+        yield result.options["objective"], amount(result.objective), exactly + tail
     yield from _shortfall(result.details)
-    if result.objective is not None or (result.bound and (result.fits or result.status != "infeasible")):
+    if has_telling_bound(result):
         yield "bound", amount(result.bound), "" if result.gap is None else f"gap {percent(result.gap)}"
     if result.baseline is not None:
         yield "baseline", amount(result.baseline), _saving(result)
     if result.fits:
         yield "budget", format_bytes(result.options["budget"]), f"fits: {_FITS[result.fits]}"
     yield "solved in", f"{result.seconds:.3f} s", f"method {result.method}"
+
+
+def _counts_tail(result: Result) -> bool:
+    return result.unit == "bytes" and bool(result.details.get("overhead"))
 
 
 def _shortfall(details: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:

@@ -30,7 +30,7 @@ def answer_trace(model: Model, solution: Solution) -> str:
     trace.add_timeline()
     for curve in memory_after(model, solution):
         trace.add_counter("live", curve)
-    if timeline.unit == STEPS:
+    if timeline.unit == STEPS and not solution.result.strips:  # The original graph has other steps.
         for curve in memory_before(model, solution):
             trace.add_counter("live in the given order", curve)
     events = ",\n".join(map(json.dumps, trace.events))

@@ -21,7 +21,7 @@ class Judge(ABC, Generic[P, A]):
 
     problem: P
     unit: str
-    """`bytes`, `nanoseconds` or `kernels`."""
+    """`bytes`, `nanoseconds`, `kernels` or `FLOPs`."""
 
     @abstractmethod
     def __init__(self, model: Model, options: Options) -> None: ...

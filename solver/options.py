@@ -12,6 +12,8 @@ from .problems import ProblemKind
 
 REUSE_MODES = ("none", "views", "inplace")
 DEFAULT_WEIGHTS = (1, 1, 0)
+EXTRA_WORK = "extra work"
+"""The objective of strips that must fit a budget."""
 
 _MAX_WEIGHT = 10**9
 _MAX_EXTRA_WORK = 100
@@ -55,7 +57,7 @@ def checked_options(kind: ProblemKind, asked: Mapping[str, object]) -> Options:
     if "max_extra_work" in stated and not strips:
         raise OptsolveError("`max_extra_work` applies only to strips", hint="add --strips, or strips=True in Python")
     return Options(
-        objective=objective,
+        objective=EXTRA_WORK if strips and "budget" in stated else objective,
         reuse=_choice("reuse mode", stated.get("reuse", "views"), REUSE_MODES),
         align=_size("align", stated.get("align", kind.align), least=1),
         budget=_size("budget", stated["budget"], least=0) if "budget" in stated else None,

@@ -28,6 +28,7 @@ _FONT = 'system-ui, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _UNITS = {
     "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB")),
     "nanoseconds": (1000, ("ns", "\N{MICRO SIGN}s", "ms", "s")),
+    "FLOPs": (1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP")),
 }
 
 

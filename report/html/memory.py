@@ -27,6 +27,8 @@ def memory(model: Model, solution: Solution) -> Panel | None:
     chart = _Chart(result, model, [*before, *after], timeline.spans if timeline else [])
     if before and after and _end(before) > _MOST_STRETCH * _end(after):
         figures = [chart.of([], after, 260, "After"), chart.of(before, [], 190, "Before, on a longer time axis")]
+    elif result.strips:
+        figures = [chart.of([], after, 260, "In strips"), chart.of(before, [], 190, "Before, in fewer steps")]
     else:
         figures = [chart.of(before, after, 320)]
     baseline = "unfused, on one device" if result.problem == "plan" else "in the order given"
@@ -82,8 +84,8 @@ class _Chart:
 
 
 def _levels(result: Result) -> Iterator[tuple[str, int, str]]:
-    # A plan's bound is a time, or counts weights too.
-    if result.problem != "plan" and result.bound:
+    # A plan's bound is a time, or counts weights too. That of strips is work, or counts the runtime's tail.
+    if result.problem != "plan" and not result.options.get("strips") and result.bound:
         yield "lower bound", result.bound, VERMILION
     if result.options.get("budget") is not None:
         yield "budget", result.options["budget"], INK

@@ -5,16 +5,19 @@ from collections.abc import Callable
 from ...model import Model
 from ...solver.driver import Solution
 from ..result import assumptions
+from ..views.strips import planned_model
 from .arena import arena
 from .devices import loads, timeline
 from .groups import groups
 from .memory import memory
 from .panel import Page, Panel
 from .search import search
+from .strips import strips
 from .summary import summary, tiles
 
 PANELS: tuple[Callable[[Model, Solution], Panel | None], ...] = (
     summary,
+    strips,
     timeline,
     arena,
     memory,
@@ -26,7 +29,7 @@ PANELS: tuple[Callable[[Model, Solution], Panel | None], ...] = (
 
 
 def solution_page(model: Model, solution: Solution) -> Page:
-    result = solution.result
+    result, model = solution.result, planned_model(model, solution)
     return Page(
         command=result.problem,
         subject=model.graph.name,

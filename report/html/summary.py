@@ -8,8 +8,9 @@ from ...model import Model
 from ...solver.display import percent
 from ...solver.driver import Solution
 from ...solver.incumbent import CUT
-from ...solver.problems import PROBLEMS
-from ...solver.result import Result, gap_between
+from ...solver.result import Result
+from ..decisions import plan_stages
+from ..result import has_telling_bound
 from .panel import Panel, Part, Table, Tile
 
 _FITS = {"yes": "it fits", "no": "nothing fits, proved", "unknown": "neither met nor ruled out"}
@@ -21,14 +22,13 @@ def tiles(result: Result) -> Iterator[Tile]:
     def amount(count: int) -> str:
         return format_amount(count, result.unit)
 
-    bounds_the_budget = result.fits and PROBLEMS[result.problem].budget_caps_objective
     if result.objective is None:
         yield Tile(result.options["objective"], "no answer", "none exists" if result.status == "infeasible" else "")
     else:
         unit = "ns" if result.unit == "nanoseconds" else result.unit
         yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {unit}")
     yield from _shortfalls(result.details)
-    if result.objective is not None or (result.bound and (bounds_the_budget or result.status != "infeasible")):
+    if has_telling_bound(result):
         yield Tile("lower bound", amount(result.bound), "no answer is below it")
     if result.gap is not None:
         yield Tile("gap", percent(result.gap), "the most left to save" if result.gap else "proved optimal")
@@ -84,14 +84,5 @@ def _live_tensors(cut: Mapping[str, Any]) -> Table:
 
 
 def _stages(result: Result) -> Iterator[Part]:
-    rows = [
-        (
-            stage["problem"],
-            "-" if stage["objective"] is None else format_amount(stage["objective"], stage["unit"]),
-            format_amount(stage["bound"], stage["unit"]),
-            percent(gap_between(stage["objective"], stage["bound"])),
-        )
-        for stage in result.details.get("stages", [])
-    ]
-    if rows:
+    if rows := plan_stages(result):
         yield Table(("stage", "value", "own bound", "gap"), rows, folded_as="Each stage, against its own bound")

@@ -9,6 +9,7 @@ from ...solver.allocate.problem import AllocateProblem, Layout
 from ...solver.allocate.sharing import chains_of, sharing_in
 from ...solver.driver import Solution
 from ...solver.plan.problem import Plan, Timetable
+from .strips import allocation_of
 from .timeline import NANOSECONDS, STEPS
 
 
@@ -39,7 +40,7 @@ def arenas_of(model: Model, solution: Solution) -> list[ArenaMap]:
         return []
     if result.problem == "plan":
         return _of_plan(answer)
-    blocks, offsets = (problem, answer) if model.buffer_list else packed(problem, answer)
+    blocks, offsets = (problem, answer) if model.buffer_list else packed(*allocation_of(solution))
     origin = origin_of(model)
     times = (blocks.first + origin).tolist(), (blocks.end + origin).tolist()
     return [_arena_map(None, STEPS, blocks, offsets, *times)]

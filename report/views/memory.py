@@ -7,12 +7,14 @@ import numpy as np
 from ...graph.index import Ints
 from ...model import Model
 from ...solver.allocate.packing.problem import Blocks
+from ...solver.allocate.problem import AllocateProblem
 from ...solver.driver import Solution
 from ...solver.plan.baseline import baseline
 from ...solver.plan.problem import Timetable
 from ...solver.schedule.evaluate import memory_by_step
 from ...solver.schedule.problem import Order, ScheduleProblem
 from .arenas import origin_of, packed, step_times
+from .strips import allocation_of
 from .timeline import NANOSECONDS, STEPS
 
 
@@ -48,7 +50,7 @@ def memory_after(model: Model, solution: Solution) -> list[Curve]:
         steps, live = _changes(problem)
         return [Curve(None, STEPS, (steps + origin_of(model)).tolist(), live.tolist())]
     if result.problem == "allocate":
-        return [_of_blocks(packed(problem, answer)[0], tuple(result.order or ()))]
+        return [_of_blocks(packed(*allocation_of(solution))[0], tuple(result.order or ()))]
     return []
 
 
@@ -60,6 +62,8 @@ def memory_before(model: Model, solution: Solution) -> list[Curve]:
         return [curve for curve in _of_timetable(plan.timetable) if curve.live] if plan else []
     if model.buffer_list or result.problem not in ("schedule", "allocate"):
         return []
+    if result.options.get("strips"):
+        problem = AllocateProblem.of(problem.graph, problem.options)
     schedule = problem if result.problem == "schedule" else problem.schedule
     return [_of_order(schedule, schedule.given_order)]
 

@@ -1,6 +1,7 @@
 """A user's answer may leave decisions out. They are filled in plainly, with no search, before the evaluator sees it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from ..problems import ProblemKind
 from ..result import DECISIONS, Result
 from ..schedule.evaluate import check_order
 from ..schedule.problem import ScheduleProblem
+from ..strips.answer import read_split
+from ..strips.problem import StripsProblem
 
 Fields = dict[str, Any]
 
@@ -39,6 +42,10 @@ def completed(kind: ProblemKind, model: Model, options: Options, answer: object)
     fields = {key: stated[key] for key in DECISIONS if stated.get(key) is not None}
     if isinstance(fields.get("groups"), list | tuple):
         fields["groups"] = [_as_group(group) for group in fields["groups"] if not _is_lone_op(group)]
+    if options.strips:
+        return _whole_strips(model, options, fields)
+    if fields.get("strips"):
+        raise InvalidAnswerError("the answer has `strips`, which were not asked for", hint="add --strips")
     if kind.name == "allocate" and not model.buffer_list:
         return _whole_layout(model, options, fields)
     return _whole_plan(model, options, fields) if kind.name == "plan" else fields
@@ -61,6 +68,14 @@ def _whole_layout(model: Model, options: Options, fields: Fields) -> Fields:
     judge, order = AllocateJudge(model, options), _checked_order(model, fields["order"])
     chains = chains_of(judge.problem, order, fullest_sharing(judge.problem, order))
     return judge.encode(Layout(order, chains.spread(first_fit(chains.blocks))))
+
+
+def _whole_strips(model: Model, options: Options, fields: Fields) -> Fields:
+    if not fields:
+        raise InvalidAnswerError("the answer has no `strips`, `order` or `offsets`")
+    graph = read_split(StripsProblem(model.graph, options), fields).graph
+    ordered = {"order": list(graph.index.op_names)} | fields
+    return ordered | _whole_layout(replace(model, graph=graph), options, ordered)
 
 
 def _whole_plan(model: Model, options: Options, fields: Fields) -> Fields:

@@ -1,0 +1,88 @@
+"""What the terminal and the HTML report both say about strips."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..graph.graph import Graph
+from ..graph.units import format_amount, format_bytes
+from ..solver.display import Line, Page, Table, percent
+from ..solver.incumbent import CUT
+from ..solver.result import Result
+
+_IMAGE_RANK = 4
+
+
+def strips_page(result: Result) -> Page:
+    details = result.details
+    if not result.options.get("strips"):
+        return
+    if result.strips:
+        yield from _memory(details)
+        yield _stages(details)
+        work = f"{format_amount(details['extra_work'], 'FLOPs')} of work ({percent(details['extra_work_share'])})"
+        yield Line(f"The strips add {details['added_ops']:,} ops and {work}.")
+    elif result.strips is not None:
+        yield Line(f"Nothing is split: {details['reason']}." if "reason" in details else "Nothing is split.")
+    if result.strips != [] and (op := details.get("floor_op")):
+        subject = "The peak is now" if result.strips else "The least budget found is set"
+        yield Line(f"{subject} at `{op}`.")
+    if result.status != "unknown" and "candidates" in details:
+        yield Line(_scope(result))
+
+
+def strips_assumptions(result: Result) -> Iterator[str]:
+    if not result.options.get("strips"):
+        return
+    cap = result.details.get("max_extra_work", result.options["max_extra_work"])
+    yield "strips" if cap is None else f"strips with at most {percent(cap)} extra work"
+
+
+def strips_hint(graph: Graph, result: Result) -> str | None:
+    """For an answer without strips whose floor is the result of a convolution or a pool, unless its budget is met."""
+    cut = result.proof if result.proof["kind"] == CUT else result.proof.get(CUT)
+    if not cut or result.problem not in ("schedule", "allocate") or result.options.get("strips"):
+        return None
+    inner = cut["tensors"].keys() - {*graph.inputs, *graph.outputs}
+    images = [name for name in inner if len(graph.tensors[name].shape or ()) == _IMAGE_RANK]
+    if not images or result.fits == "yes" or (result.status == "feasible" and not result.fits):
+        return None
+    from ..rules.strips import Survey
+
+    spatial = Survey(graph).spatial
+    if cut["op"] not in spatial or not any(name in spatial and spatial[name].form == "window" for name in images):
+        return None
+    return "`allocate --strips` may need less: it runs such layers a few rows at a time."
+
+
+def _memory(details: Mapping[str, Any]) -> Iterator[Table]:
+    """Only TensorFlow Lite Micro has a tail. A user's own answer has no search, and so no arena without strips."""
+    head, tail = details["head"], details["tail"]
+    columns = {"with strips": (head, tail, head + tail)}
+    if (unsplit := details.get("unsplit")) is not None:
+        old_tail = tail - details["overhead"]
+        columns = {"without strips": (unsplit, old_tail, unsplit + old_tail)} | columns
+    labels = ("head", "tail, estimated", "head and tail") if tail else ("arena",)
+    rows = [(label, *(f"{column[row]:,}" for column in columns.values())) for row, label in enumerate(labels)]
+    yield Table(("bytes", *columns), rows)
+
+
+def _stages(details: Mapping[str, Any]) -> Table:
+    rows = [
+        (
+            stage["first"],
+            stage["last"],
+            f"{stage['ops']:,}",
+            f"{stage['strips']:,}",
+            stage["halo"],
+            format_bytes(stage["peak"]),
+            format_amount(stage["extra_work"], "FLOPs"),
+        )
+        for stage in details["stages"]
+    ]
+    return Table(("from", "to", "ops", "strips", "halos", "peak", "extra work"), rows, (0, 1, 4))
+
+
+def _scope(result: Result) -> str:
+    claim = {"optimal": "`optimal` means optimal", "infeasible": "Nothing fits"}.get(result.status, "The bound holds")
+    count = result.details["candidates"]
+    return f"{claim} among these candidates ({count:,}): runs of ops in the file's order, cut into even strips of rows."
