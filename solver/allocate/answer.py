@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...graph.graph import Graph
 from ...graph.index import NOBODY
 from ...model import Model
 from ..fields import numbers_of, required
@@ -22,22 +23,14 @@ def baseline(problem: AllocateProblem) -> Layout:
     return Layout(order, chains.spread(first_fit(chains.blocks)))
 
 
-class AllocateJudge(Judge[AllocateProblem, Layout]):
-    unit = "bytes"
-
-    def __init__(self, model: Model, options: Options) -> None:
-        self.problem = AllocateProblem.of(model.graph, options)
-        self._op_id = model.graph.index.op_id
+class LayoutCodec:
+    def __init__(self, graph: Graph, problem: AllocateProblem) -> None:
+        self.problem = problem
+        self._op_id = graph.index.op_id
         schedule = self.problem.schedule
         buffer_of = zip(schedule.tensor_names, schedule.buffers.of_tensor.tolist(), strict=True)
         self._block_of = {name: buffer for name, buffer in buffer_of if buffer != NOBODY}
         self._block_of |= {name: block for block, name in enumerate(self.problem.block_names)}
-
-    def evaluate(self, answer: Layout) -> int:
-        return evaluate(self.problem, answer)
-
-    def baseline(self) -> Layout:
-        return baseline(self.problem)
 
     def encode(self, answer: Layout) -> dict[str, Any]:
         schedule, sharing = self.problem.schedule, sharing_in(self.problem, answer)
@@ -54,6 +47,19 @@ class AllocateJudge(Judge[AllocateProblem, Layout]):
         order = numbers_of(required(fields, "order"), self._op_id, "op")
         table = as_table(required(fields, "offsets"), "offsets")
         return Layout(order, read_offsets(table, self.problem.block_names, self._block_of))
+
+
+class AllocateJudge(LayoutCodec, Judge[AllocateProblem, Layout]):
+    unit = "bytes"
+
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model.graph, AllocateProblem.of(model.graph, options))
+
+    def evaluate(self, answer: Layout) -> int:
+        return evaluate(self.problem, answer)
+
+    def baseline(self) -> Layout:
+        return baseline(self.problem)
 
     def recompute_bound(self, proof: Mapping[str, Any]) -> int | None:
         return recompute_bound(self.problem.schedule, proof)

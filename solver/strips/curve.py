@@ -1,0 +1,36 @@
+"""Memory against extra work."""
+
+from typing import Any
+
+import numpy as np
+
+from ..run import Run
+from .answer import work_fields
+from .bounds import viable
+from .exact import LEAST_MEMORY, Goal, Planner
+from .fast import good_choices
+from .menu import UNLIMITED, Choice
+from .search import Search
+
+_SHARES = (0, 0.01, 0.03, 0.1, 0.3)
+_EFFORT = 8_000
+
+
+def curve(planner: Planner, unsplit: int, answer: Choice, run: Run) -> list[dict[str, Any]]:
+    """The best choices found in a short search under each of a few caps, at their prices, and the answer."""
+    menu, problem = planner.menu, planner.problem
+    points = [answer, Choice(unsplit, 0, 0, ())]
+    for share in _SHARES:
+        work = int(share * problem.work)
+        limits = Goal(LEAST_MEMORY, min(point.memory for point in points if point.work <= work), work).limits
+        if not run.expired:
+            Search(menu, planner.catalogue.refine, good_choices).least(LEAST_MEMORY, limits, run, _EFFORT)
+        choices = good_choices(menu, viable(menu, np.flatnonzero(menu.is_priced), limits).rows, limits, LEAST_MEMORY)
+        points += [choice for choice in choices if choice.rows]
+    falling: list[Choice] = []
+    for point in sorted(points, key=lambda point: (point.work, point.memory)):
+        if point.memory < (falling[-1].memory if falling else UNLIMITED):
+            falling.append(point)
+    return [
+        {**work_fields(problem, point.work), "memory": point.memory, "stages": len(point.rows)} for point in falling
+    ]

@@ -1,0 +1,138 @@
+"""The methods by name. Each weighs the best stages against the graph as it is."""
+
+from functools import partial
+
+from ...graph.units import format_bytes
+from ..allocate import exact as allocators
+from ..allocate.bounds import least_peak
+from ..allocate.problem import Layout
+from ..allocate.staged import fast as allocate_fast
+from ..incumbent import Incumbent, Proof
+from ..judge import Method
+from ..run import Run
+from .answer import floor_op
+from .curve import curve
+from .evaluate import usage
+from .exact import LEAST_MEMORY, LEAST_WORK, Goal, Planner, Recipe
+from .menu import UNLIMITED, Choice
+from .planning import allocated
+from .problem import StripPlan, StripsProblem
+
+_QUICK_EFFORT = 60_000
+_PROOF = Proof("candidates", "no choice among the candidate stages, each run strip by strip, does better")
+
+
+def solve(recipe: Recipe, problem: StripsProblem, best: Incumbent[StripPlan], run: Run) -> None:
+    portfolio = _Portfolio(recipe, problem, run)
+    if problem.options.budget is None:
+        plan, bound, proof = portfolio.least_memory(run)
+        best.offer(plan)
+        best.raise_bound(bound, proof)
+    else:
+        plan = portfolio.within(problem.options.budget, best, run)
+    best.details |= portfolio.details(plan, run)
+
+
+class _Portfolio:
+    def __init__(self, recipe: Recipe, problem: StripsProblem, run: Run) -> None:
+        self._recipe, self._problem, self._whole = recipe, problem, problem.split(())
+        self._cap = UNLIMITED if problem.work_cap is None else problem.work_cap
+        self._planner = Planner(problem, recipe, run) if problem.candidates.regions else None
+        self._plain = allocated(self._whole, allocate_fast, run.share(0.2 if self._planner else 0))
+        self._is_plain_final = False
+
+    def least_memory(self, run: Run) -> tuple[StripPlan, int, Proof]:
+        plan, bound = None, UNLIMITED
+        if self._planner:
+            plan, bound = self._planner.reach(Goal(LEAST_MEMORY, self._unsplit - 1, self._cap), run.share(0.9))
+        memory = usage(self._problem, plan).memory if plan else UNLIMITED
+        if self._plain.bound <= memory:
+            self._finish_plain(run)
+        if plan is None or self._unsplit <= memory:
+            plan = self._plain_plan
+        if self._planner is None:
+            return plan, self._plain.bound, self._plain.proof
+        if bound < self._plain.bound:
+            bound = max(bound, self._planner.least_with_any_stage(self._plain.bound - 1, self._cap))
+        return plan, min(bound, self._plain.bound), _PROOF
+
+    def within(self, budget: int, best: Incumbent[StripPlan], run: Run) -> StripPlan:
+        """The plan that fits with the least extra work, or else the one of least memory."""
+        if self._plain.bound <= budget < self._unsplit:
+            self._finish_plain(run.share(0.4 if self._planner else 1))
+        plan, bound = self._plain_plan if self._unsplit <= budget else None, UNLIMITED
+        if plan is None and self._planner:
+            plan, bound = self._planner.reach(Goal(LEAST_WORK, budget, self._cap), run.share(0.6))
+        is_refuted = self._plain.bound > budget and bound > self._cap
+        if plan is None:
+            plan, least, _ = self.least_memory(run)
+            if (memory := usage(self._problem, plan).memory) > budget:
+                best.details |= {"least_budget": memory, "floor_op": (op := floor_op(self._problem, plan))}
+                if is_refuted or least > budget:
+                    needed = f"the least found is {format_bytes(memory)}, which `{op}` sets"
+                    best.refute(Proof(_PROOF.kind, f"every choice among the candidate stages needs more; {needed}"))
+                return plan
+        best.offer(plan)
+        if self._plain.bound > budget:
+            best.raise_bound(bound, _PROOF)
+        return plan
+
+    def details(self, plan: StripPlan, run: Run) -> dict[str, object]:
+        planner, used = self._planner, usage(self._problem, plan)
+        details: dict[str, object] = {"unsplit": self._unsplit, "candidates": len(planner.menu.peak) if planner else 0}
+        if planner:
+            answer = Choice(used.memory, used.work, used.ops, tuple(range(len(plan.stages))))
+            details["curve"] = curve(planner, self._unsplit, answer, run.share(0.8))
+        return details if plan.stages else details | {"reason": self._reason(plan)}
+
+    def _reason(self, plan: StripPlan) -> str:
+        problem, budget = self._problem, self._problem.options.budget
+        if budget is not None and self._unsplit <= budget:
+            return "the model fits the budget as it is"
+        if self._planner is None:
+            return "no op works on images row by row"
+        op = floor_op(problem, plan)
+        if op in problem.survey.reasons:
+            return f"the peak is at `{op}`, which {problem.survey.reasons[op]}"
+        return f"no stage was found that lowers the peak at `{op}` by more than it costs, within the extra work allowed"
+
+    def _finish_plain(self, run: Run) -> None:
+        """From the start, so that the plan is the very one that allocation without strips gives."""
+        if not self._is_plain_final:
+            found: Incumbent[Layout] = allocated(self._whole, self._recipe.allocator, run)
+            if found.objective is not None and found.objective <= self._unsplit:
+                found.raise_bound(self._plain.bound, self._plain.proof)
+                self._plain = found
+            self._is_plain_final = found.closed
+
+    @property
+    def _unsplit(self) -> int:
+        assert self._plain.objective is not None
+        return self._plain.objective
+
+    @property
+    def _plain_plan(self) -> StripPlan:
+        assert self._plain.answer is not None
+        return StripPlan.of(self._whole, self._plain.answer)
+
+
+def quick_bound(problem: StripsProblem, best: Incumbent[StripPlan], run: Run) -> None:
+    plain, budget = allocated(problem.split(()), least_peak, run), problem.options.budget
+    if not problem.candidates.regions:
+        if budget is None:
+            best.raise_bound(plain.bound, plain.proof)
+        return
+    planner, cap = Planner(problem, Recipe(allocate_fast), run), problem.work_cap
+    cap = UNLIMITED if cap is None else cap
+    if budget is None:
+        best.raise_bound(planner.bound(Goal(LEAST_MEMORY, plain.bound - 1, cap), run, _QUICK_EFFORT), _PROOF)
+    elif plain.bound > budget and (least := planner.bound(Goal(LEAST_WORK, budget, cap), run, _QUICK_EFFORT)) <= cap:
+        best.raise_bound(least, _PROOF)
+
+
+METHODS: dict[str, Method[StripsProblem, StripPlan]] = {
+    "exact": partial(solve, Recipe(allocators.exact, proves_by_cpsat=True)),
+    "cpsat": partial(solve, Recipe(allocators.cpsat, chooses_by_cpsat=True, proves_by_cpsat=True)),
+    "fast": partial(solve, Recipe(allocate_fast, _QUICK_EFFORT)),
+}
+BOUND = quick_bound
