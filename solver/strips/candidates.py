@@ -33,7 +33,7 @@ class Candidates:
     @cached_property
     def regions(self) -> dict[int, list[int]]:
         """By last op: the ops of its longest region. Every tail of that list is a region too."""
-        ends = [number for number, op in enumerate(self._graph.ops) if self._can_be_split(op.name)]
+        ends = [end for end, op in enumerate(self._graph.ops) if self._can_be_split(op.name) and self._height(end) > 1]
         if len(ends) > MOST_ENDS:
             padded = np.pad(self._memory, (MOST_OPS - 1, 0))
             fullest = np.lib.stride_tricks.sliding_window_view(padded, MOST_OPS)[ends].max(axis=1)

@@ -1,57 +1,60 @@
 """Every candidate as a row of a menu, whose figures are made more exact on demand."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ...graph.index import Ints, ints
+from ...graph.index import Ints
 from ...rules.strips import Stage
 from ..run import Run
 from ..schedule.cut import least_cut
 from ..schedule.evaluate import memory_by_step
 from ..schedule.problem import ScheduleProblem
+from .candidates import Cut
 from .estimates import estimates
 from .menu import Menu
+from .prices import Price
 from .problem import StripsProblem
 
+_EFFORT_OF_A_STAGE = 30
 _CUT_WORK = 1_000_000
 """Ops times cuts."""
 
 
 class Catalogue:
-    """Rows come in families: one last op and one way of cutting, with regions of one op, of two, and so on."""
-
     def __init__(self, problem: StripsProblem, run: Run) -> None:
-        self._candidates, self._tariff = candidates, tariff = problem.candidates, problem.tariff
-        self._families = [family for last in candidates.regions for family in candidates.cuts(last)]
-        self._is_estimated = np.zeros(len(self._families), bool)
-        lengths = ints(len(region) for _, region in self._families)
-        self._family = np.repeat(np.arange(len(lengths)), lengths)
-        self._first_row = np.cumsum(lengths) - lengths
-        floor = _floors(problem.plain.schedule, run)
-        first = ints(op for _, region in self._families for op in reversed(region))
-        end = ints(region[-1] + 1 for _, region in self._families)[self._family]
-        # A result is held twice while its strips are joined.
-        outlasting = {last: tariff.outlasting(last) for last in candidates.regions}
-        sizes = [problem.graph.tensors[op.name].size for op in problem.graph.ops]
-        peak = ints(outlasting[ops[-1]] + min(strips, 2) * sizes[ops[-1]] for (strips, _), ops in self._families)
-        costs, is_priced = np.zeros((len(first), 3), np.int64), np.zeros(len(first), bool)
-        self.menu = Menu(floor, first, end, highest_between(floor, first, end), peak[self._family], costs, is_priced)
+        self._candidates, self._tariff = problem.candidates, problem.tariff
+        floor = _floors(problem.plain.schedule, run.share(0.4))
+        self._cuts: list[Cut] = []
+        rows: list[Ints] = []
+        for last in self._candidates.regions:
+            rows += self._rows_ending_in(last, run)
+        first, end, self._cut, peak = (table := np.concatenate(rows)).T[:4].copy()
+        is_priced = np.zeros(len(table), bool)
+        self.menu = Menu(floor, first, end, highest_between(floor, first, end), peak, table[:, 4:], is_priced)
 
     def stage(self, row: int) -> Stage:
-        cut, region = self._families[family := self._family[row]]
-        return self._candidates.stage(region[self._first_row[family] - row - 1 :], cut)
+        region = self._candidates.regions[int(self.menu.end[row]) - 1]
+        return self._candidates.stage(region[region.index(self.menu.first[row]) :], self._cuts[self._cut[row]])
 
     def refine(self, row: int) -> int:
-        """Estimates the row's family, or else prices the row. Returns the effort, in ops gone over."""
-        menu, family = self.menu, self._family[row]
-        if self._is_estimated[family]:
-            price = self._tariff.price(self.stage(row))
-            menu.peak[row], menu.costs[row], menu.is_priced[row] = price.peak, price[1:], True
-            return price.ops + 20
-        cut, region = self._families[family]
-        found = np.array(list(estimates(self._tariff, self._candidates.stage(region, cut))), np.int64)
-        rows = slice(self._first_row[family], self._first_row[family] + len(region))
-        menu.peak[rows], menu.costs[rows], self._is_estimated[family] = found[:, 0], found[:, 1:], True
-        return len(region) * (cut[0] // 2 + 4)
+        """Prices the row. Returns the effort, in ops gone over."""
+        menu, price = self.menu, self._tariff.price(self.stage(row))
+        menu.peak[row], menu.costs[row], menu.is_priced[row] = price.peak, price[1:], True
+        return price.ops + _EFFORT_OF_A_STAGE
+
+    def _rows_ending_in(self, last: int, run: Run) -> Iterator[Ints]:
+        """First op, end, cut and estimate. Once time is up, the estimate is that the stage costs nothing."""
+        region, cuts = self._candidates.regions[last], self._candidates.cuts(last)
+        counts = sorted({strips for (strips, _), _ in cuts})
+        found = np.zeros((len(region), 2 * len(counts), len(Price._fields)), np.int64)
+        if not run.expired:
+            found[:] = list(estimates(self._tariff, region, counts))
+        for (strips, halo), longest in cuts:
+            way = counts.index(strips) + len(counts) * halo.startswith("keep")
+            ends = np.full((len(longest), 2), (last + 1, len(self._cuts)))
+            self._cuts.append((strips, halo))
+            yield np.column_stack((longest[::-1], ends, found[: len(longest), way]))
 
 
 def highest_between(values: Ints, first: Ints, end: Ints) -> Ints:

@@ -1,88 +1,130 @@
-"""Prices that are never too high, for all the regions that end in one op and are cut alike, without expanding any.
+"""Prices that are never too high, for all the stages that end in one op, without expanding any.
 
-The rows that an op must yield depend only on the ops after it, so one pass backwards serves every start. What is left
-out is most of the slices, pads and joins, and the spoiled rows.
+The rows that an op must yield depend only on the ops after it, so one pass backwards serves every start. Arrays run
+over the strips of every count side by side: first with halos recomputed, and then with halos kept.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...graph.index import Ints, ints
-from ...rules.strips import Stage, region_of
-from ...rules.strips.halo import Rows
-from ...rules.strips.needs import Task, tasks_of
-from .prices import Price, Tariff
+from ...rules.strips import even_cuts
+from ...rules.strips.halo import Window
+from ...rules.strips.spatial import Operand, Spatial
+from .prices import Tariff
+
+_NO_ROW = 2**40
 
 
-def estimates(tariff: Tariff, longest: Stage) -> Iterator[Price]:
-    """For its last op alone, its last two, and so on."""
-    survey, op_id = tariff.survey, tariff.graph.index.op_id
-    tasks = {task.spatial.op.name: task for task in tasks_of(survey, region_of(survey, longest.ops), longest)[0]}
-    last = op_id[longest.ops[-1]]
-    live = _LiveBytes(tariff, longest, last)
-    joins = -(-(longest.strips - 1) // (survey.dialect.join_limit - 1))
-    overhead, work, ops = joins * tariff.move_overhead["join"], 0, joins
-    for position, name in reversed(list(enumerate(longest.ops))):
-        spatial, copies = survey.spatial[name], 0
-        if task := tasks.get(name):
-            rows = _heights(run and run.rows for run in task.runs)
-            live.add(position, task, rows)
-            work += sum(spatial.op.work * count // spatial.rows.count for count in rows.tolist())
-            copies = 0 if spatial.form == "pad" else int(np.count_nonzero(rows))
+class _Need(NamedTuple):
+    """By strip: a tensor's rows that the strip's result depends on."""
+
+    first: Ints
+    end: Ints
+    ahead: Ints
+    """Earlier strips have left none of the rows from here on."""
+
+
+class _Read(NamedTuple):
+    position: int
+    operand: Operand
+    rows: Ints
+
+
+def estimates(tariff: Tariff, region: Sequence[int], counts: Sequence[int]) -> Iterator[Ints]:
+    """For the last op alone, the last two, and so on: a `Price` for each count, recomputed and then kept."""
+    sweep = _Sweep(tariff, region, counts)
+    for position in reversed(range(len(region))):
+        sweep.add(position, tariff.survey.spatial[tariff.graph.ops[region[position]].name])
+        yield np.column_stack((sweep.peak(position), np.maximum(sweep.costs, 0).T))
+
+
+class _Sweep:
+    def __init__(self, tariff: Tariff, region: Sequence[int], counts: Sequence[int]) -> None:
+        self._tariff, self._last, self._outlasting = tariff, region[-1], tariff.outlasting(region[-1])
+        result = tariff.graph.tensors[tariff.graph.ops[region[-1]].name]
+        height = tariff.survey.spatial[result.name].rows.count
+        strips = np.tile(counts, 2)
+        self._starts, self._way = np.cumsum(strips) - strips, np.repeat(np.arange(len(strips)), strips)
+        first = ints(row for count in strips.tolist() for row in (0, *even_cuts(height, count)))
+        end = np.where(np.roll(first, -1) > 0, np.roll(first, -1), height)
+        self._has_kept = (self._way >= len(counts)) & (first > 0)
+        self._needs = {result.name: _Need(first, end, first)}
+        self._reads: dict[str, list[_Read]] = {}
+        """By tensor that no op added so far writes, the last reader first."""
+        self._live = np.tile(first * (result.size // height), (len(region), 1))
+        """By op and strip: bytes of pieces, to begin with those of the finished strips."""
+        self._runs = np.zeros(self._live.shape, bool)
+        self._joining = result.size * np.minimum(strips, 2)
+        joins = -(-(strips - 1) // (tariff.survey.dialect.join_limit - 1))
+        self.costs = np.array([joins * tariff.move_overhead["join"], 0 * joins, joins])
+
+    def add(self, position: int, spatial: Spatial) -> None:
+        op, window, tariff = spatial.op, spatial.rows, self._tariff
+        need, reads = self._needs.pop(op.name), self._reads.pop(op.name, [])
+        fresh = np.maximum(need.first, need.ahead * self._has_kept)
+        rows = np.maximum(need.end - fresh, 0)
+        self._pass_on(position, spatial, need, fresh)
+        if spatial.form != "pad" or self._is_surely_copied(spatial, reads):
+            self._hold(position, spatial, rows, reads)
+            copies = self._sum(np.sign(rows))
         else:
-            live.release(name)
-        overhead += (copies - 1) * tariff.copy_overhead[name]
-        work -= spatial.op.work
-        ops += copies - 1
-        yield Price(live.peak(), max(overhead, 0), max(work, 0), max(ops, 0))
+            copies = 0 * self._starts
+        work = self._sum(op.work // window.count * rows) - op.work
+        self.costs += ((copies - 1) * tariff.copy_overhead[op.name], work, copies - 1)
 
+    def peak(self, position: int) -> Ints:
+        """With the largest input, which either is still whole or has been sliced for all later strips at once."""
+        live = self._live[position:].max(axis=0, where=self._runs[position:], initial=0)
+        size, tensor = max((self._tariff.dying_buffer(tensor, self._last)[1], tensor) for tensor in self._reads)
+        _, operand, rows = self._reads[tensor][0]
+        described = self._tariff.graph.tensors[tensor]
+        so_far = np.cumsum(rows * (described.size // (described.shape or ())[operand.axis]))
+        later = np.maximum.reduceat(so_far, self._starts)[self._way] - so_far
+        with_input = np.minimum(live + size, np.maximum(live, size) + later)
+        return self._outlasting + np.maximum(np.maximum.reduceat(with_input, self._starts), self._joining)
 
-class _LiveBytes:
-    """By op and strip: what is surely live while that copy runs, of the ops added so far and of their inputs."""
-
-    def __init__(self, tariff: Tariff, stage: Stage, last: int) -> None:
-        self._tariff, self._last, self._outlasting = tariff, last, tariff.outlasting(last)
-        self._pieces = np.zeros((len(stage.ops), stage.strips), np.int64)
-        self._runs = np.zeros(self._pieces.shape, bool)
-        self._reads: dict[str, list[tuple[int, Ints]]] = {}
-        """By tensor that no added op writes: each reader, the last first, with the rows that it reads by strip."""
-        self._joining = 2 * tariff.graph.tensors[stage.ops[-1]].size * (stage.strips > 1)
-
-    def add(self, position: int, task: Task, rows: Ints) -> None:
-        spatial = task.spatial
-        readers = self._reads.pop(spatial.op.name, [])
+    def _pass_on(self, position: int, spatial: Spatial, need: _Need, fresh: Ints) -> None:
+        window = spatial.rows
+        first, end = _reach(window, need.first, need.end)
+        # SAME padding can take a few rows more than are read, and no copy reads padding alone.
+        spare = 0 if self._tariff.survey.dialect.any_padding else window.stride - 1
+        ahead = np.maximum((need.ahead - 1) * window.stride - window.before + window.extent, window.stride) + spare
+        low, high = _reach(window, fresh, need.end)
         for operand in spatial.operands:
-            read = _heights(run and run.fit.source for run in task.runs)
-            self._reads.setdefault(operand.tensor, []).append((position, read))
-        if spatial.form == "pad":  # A copy that adds no padding is left out.
-            return
+            known = self._needs.get(operand.tensor, _Need(first, end, ahead))
+            merged = np.minimum(known.first, first), np.maximum(known.end, end), np.maximum(known.ahead, ahead)
+            self._needs[operand.tensor] = _Need(*merged)
+            self._reads.setdefault(operand.tensor, []).append(_Read(position, operand, np.maximum(high - low, 0)))
+
+    def _is_surely_copied(self, pad: Spatial, reads: Sequence[_Read]) -> bool:
+        """It pads the columns, and in a way that none of its readers could do instead."""
+        survey, more = self._tariff.survey, pad.columns
+        if survey.dialect.any_padding or not more.before or len(reads) != 1:
+            return False
+        own = survey.spatial[survey.readers[pad.op.name][0]].columns
+        return not own._replace(size=more.size, before=own.before + more.before, after=own.after + more.after).is_same
+
+    def _hold(self, position: int, spatial: Spatial, rows: Ints, reads: Sequence[_Read]) -> None:
+        row_bytes = self._tariff.graph.tensors[spatial.op.name].size // spatial.rows.count
         self._runs[position] = rows > 0
-        held = np.zeros_like(self._pieces)
-        for reader, read in readers:
-            np.maximum(held[position + 1 : reader + 1], read, out=held[position + 1 : reader + 1])
         if not (self._tariff.in_place and spatial.op.op_class == "elementwise"):
-            held[position] = rows
-        if readers:
-            kept = _heights(task.kept)
-            held[readers[0][0] + 1 :] = kept
-            held[:position, 1:] = kept[:-1]
-        else:
-            held[:, 1:] += np.cumsum(_heights(task.shares))[:-1]
-        self._pieces += held * (self._tariff.graph.tensors[spatial.op.name].size // spatial.rows.count)
+            self._live[position] += rows * row_bytes
+        held = np.zeros_like(rows)
+        for read in reads:
+            more = np.maximum(read.rows - held, 0)
+            self._live[position + 1 : read.position + 1] += more * row_bytes
+            held += more
 
-    def release(self, tensor: str) -> None:
-        self._reads.pop(tensor, None)
-
-    def peak(self) -> int:
-        whole: dict[int, Ints] = {}
-        for tensor, readers in self._reads.items():
-            buffer, size = self._tariff.dying_buffer(tensor, self._last)
-            last_strip = np.flatnonzero(readers[0][1]).max(initial=0)
-            whole[buffer] = size * (np.arange(self._pieces.shape[1]) < last_strip)
-        by_strip = self._pieces + sum(whole.values())
-        return self._outlasting + max(int(by_strip.max(where=self._runs, initial=0)), self._joining)
+    def _sum(self, by_strip: Ints) -> Ints:
+        return np.add.reduceat(by_strip, self._starts)
 
 
-def _heights(by_strip: Iterable[Rows | None]) -> Ints:
-    return ints(rows[1] - rows[0] if rows else 0 for rows in by_strip)
+def _reach(window: Window, first: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The real rows that the window reads. Where there are none, a range that adds nothing to any other."""
+    low = np.maximum(first * window.stride - window.before, 0)
+    high = np.minimum((end - 1) * window.stride - window.before + window.extent, window.size)
+    is_empty = (first >= end) | (low >= high)
+    return np.where(is_empty, _NO_ROW, low), np.where(is_empty, 0, high)

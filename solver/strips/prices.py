@@ -1,13 +1,13 @@
 """What one stage costs when it runs strip by strip in its place in the file's order, whatever the other stages are."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.index import NOBODY, Ints
+from ...graph.index import NOBODY, Ints, ints
 from ...rules.strips import Stage, Step, Survey, expand
+from ...rules.strips.stage import Source
 from ..allocate.problem import AllocateProblem
 from ..schedule.evaluate import lifetimes
 from .overhead import TENSOR_BYTES, has_overhead, kind_overhead, op_overhead
@@ -55,9 +55,13 @@ class Tariff:
             steps = expand(self.survey, stage)
             overhead = self._overhead(steps) - sum(self.copy_overhead[name] for name in stage.ops)
             work = sum(step.work for step in steps) - sum(self.graph.op(name).work for name in stage.ops)
-            peak = self._peak(steps, self.graph.index.op_id[stage.ops[-1]])
+            peak, _ = self._best_order(stage, steps)
             self._known[stage] = Price(peak, max(overhead, 0), max(work, 0), max(len(steps) - len(stage.ops), 0))
         return self._known[stage]
+
+    def running_order(self, stage: Stage) -> Sequence[int]:
+        """Of the stage's steps: strip by strip, but from some strip on its inputs may be sliced ahead, to free them."""
+        return self._best_order(stage, expand(self.survey, stage))[1]
 
     def _overhead(self, steps: Sequence[Step]) -> int:
         total = 0
@@ -71,28 +75,43 @@ class Tariff:
                 constants.add(step.pads)
         return total + self._constant_overhead * len(constants)
 
-    def _peak(self, steps: Sequence[Step], last: int) -> int:
-        last_read = {source: time for time, step in enumerate(steps) for source in step.sources}
+    def _best_order(self, stage: Stage, steps: Sequence[Step]) -> tuple[int, Sequence[int]]:
+        last, order = self.graph.index.op_id[stage.ops[-1]], range(len(steps))
+        pieces, inputs = self._live(steps, order, last)
+        options: list[tuple[int, Sequence[int]]] = [(int((pieces + inputs).max()), order)]
+        is_slice = np.array([step.action == "slice" and self._dying_size(step.sources[0], last) > 0 for step in steps])
+        if is_slice.any():
+            moment = _moment_to_slice(pieces, inputs, is_slice * ints(step.size for step in steps))
+            early = np.argsort(np.where(is_slice, np.minimum(order, moment), order), kind="stable").tolist()
+            options.append((int(np.add(*self._live(steps, early, last)).max()), early))
+        peak, best = min(options, key=lambda option: option[0])
+        return self.outlasting(last) + peak, best
+
+    def _live(self, steps: Sequence[Step], order: Sequence[int], last: int) -> tuple[Ints, Ints]:
+        """By time: the bytes of the stage's own tensors, and those of the inputs that die in it."""
+        last_read = {source: time for time, number in enumerate(order) for source in steps[number].sources}
         change = [0] * (len(steps) + 1)
-        inputs = {self.dying_buffer(name, last): time for name, time in _by_time(last_read)}
-        for (_, size), time in inputs.items():
-            change[0] += size
-            change[time + 1] -= size
-        for time, step in enumerate(steps):
-            size, born = self.aligned(step.size), time
+        for time, number in enumerate(order):
+            step, born = steps[number], time
             if step.action == "copy":
                 op = self.survey.spatial[step.origin].op
                 change[time] += self.aligned(op.scratch)
                 change[time + 1] -= self.aligned(op.scratch)
                 if self.in_place and op.op_class == "elementwise":
                     born += any(
-                        last_read[source] == time and self._suits(source, step, steps, last) for source in step.sources
+                        last_read[each] == time and self._suits(each, step, steps, last) for each in step.sources
                     )
-            change[born] += size
-            change[last_read.get(time, time) + 1] -= size
-        return self.outlasting(last) + max(accumulate(change))
+            change[born] += (size := self.aligned(step.size))
+            change[last_read.get(number, time) + 1] -= size
+        inputs = np.zeros(len(steps), np.int64)
+        for (_, size), time in {self.dying_buffer(name, last): time for name, time in _by_time(last_read)}.items():
+            inputs[: time + 1] += size
+        return np.cumsum(change[:-1]), inputs
 
-    def _suits(self, source: int | str, step: Step, steps: Sequence[Step], last: int) -> bool:
+    def _dying_size(self, source: Source, last: int) -> int:
+        return self.dying_buffer(source, last)[1] if isinstance(source, str) else 0
+
+    def _suits(self, source: Source, step: Step, steps: Sequence[Step], last: int) -> bool:
         """For the step's result to overwrite. In doubt it does, since a price must not be too high."""
         if isinstance(source, str):
             return self.dying_buffer(source, last)[1] == self.aligned(step.size)
@@ -100,6 +119,15 @@ class Tariff:
         return steps[source].size == step.size and tensors[steps[source].origin].dtype == tensors[step.origin].dtype
 
 
-def _by_time(last_read: dict[int | str, int]) -> list[tuple[str, int]]:
+def _by_time(last_read: dict[Source, int]) -> list[tuple[str, int]]:
     """The original tensors, the last to be read last."""
     return sorted(((name, time) for name, time in last_read.items() if isinstance(name, str)), key=lambda pair: pair[1])
+
+
+def _moment_to_slice(pieces: Ints, inputs: Ints, slices: Ints) -> int:
+    """When to cut all the slices that remain. The inputs count until then, and those slices from then on."""
+    remaining = slices.sum() - np.cumsum(slices)
+    before = np.maximum.accumulate(pieces + inputs)
+    after = np.maximum.accumulate((pieces + remaining)[::-1])[::-1]
+    moments = np.flatnonzero(slices)
+    return int(moments[np.max((before, pieces + inputs + remaining, after), axis=0)[moments].argmin()])

@@ -78,11 +78,21 @@ class StripsProblem:
     def split(self, stages: Sequence[Stage]) -> Split:
         if not stages:
             return Split((), None, self.graph, self.plain)
-        rewritten = rewrite(self.graph, stages)
+        rewritten = self._in_running_order(rewrite(self.graph, stages))
         allocation = AllocateProblem.of(rewritten.graph, self.options)
         is_staged = np.array([op.name in rewritten.steps for op in rewritten.graph.ops])
         allocation = replace(allocation, schedule=_held_in_place(allocation.schedule, is_staged))
         return Split(rewritten.stages, rewritten, rewritten.graph, allocation)
+
+    def _in_running_order(self, rewritten: Rewritten) -> Rewritten:
+        graph, order = rewritten.graph, list[int]()
+        for stage in rewritten.stages:
+            order += [len(order) + step for step in self.tariff.running_order(stage)]
+        new = [op for op in graph.ops if op.name in rewritten.steps]
+        moved = (new[number] for number in order)
+        ops = [next(moved) if op.name in rewritten.steps else op for op in graph.ops]
+        graph = Graph(graph.name, graph.tensors.values(), ops, graph.outputs, graph.before, graph.opset)
+        return replace(rewritten, graph=graph)
 
 
 def _held_in_place(schedule: ScheduleProblem, is_held: Bools) -> ScheduleProblem:
