@@ -6,6 +6,7 @@ import numpy as np
 
 from ...graph.errors import OptsolveError
 from .arena import UNPLANNED, arena_size
+from .editing import empty_unused, renumber
 from .schema import ModelT, numbers, schema
 
 PLAN_NAME = b"OfflineMemoryAllocation"
@@ -30,9 +31,7 @@ def stored_offsets(model: ModelT) -> list[int] | None:
 def remove_metadata(model: ModelT, name: bytes) -> None:
     freed = {entry.buffer for entry in model.metadata if entry.name == name}
     model.metadata = [entry for entry in model.metadata if entry.name != name]
-    freed -= {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors}
-    for number in freed - {entry.buffer for entry in model.metadata}:
-        model.buffers[number].data = None
+    empty_unused(model, freed)
 
 
 def store_plan(model: ModelT, offsets: Mapping[int, int]) -> None:
@@ -69,19 +68,8 @@ def _vacate_numbers_of_subgraphs(model: ModelT, offsets: Mapping[int, int]) -> d
         main.tensors.append(main.tensors[number])
         main.tensors[number] = _empty_tensor()
     if moved:
-        _renumber(model, moved)
+        renumber(model, moved)
     return moved
-
-
-def _renumber(model: ModelT, moved: Mapping[int, int]) -> None:
-    main = model.subgraphs[0]
-    for owner in (main, *main.operators):
-        owner.inputs = [moved.get(number, number) for number in numbers(owner.inputs)]
-        owner.outputs = [moved.get(number, number) for number in numbers(owner.outputs)]
-    for signature in model.signatureDefs or []:
-        if signature.subgraphIndex == 0:
-            for port in (*(signature.inputs or []), *(signature.outputs or [])):
-                port.tensorIndex = moved.get(port.tensorIndex, port.tensorIndex)
 
 
 def _empty_tensor() -> object:

@@ -24,12 +24,14 @@ from .schema import (
     numbers,
     options_of,
     present,
+    quantisation_of,
     small_integers,
     stored_size,
     type_name,
 )
 
 DOMAIN = "tflite"
+_KEEP_QUANTISATION = ("PAD", "PADV2", "TRANSPOSE")
 
 
 def read_tflite(path: Path, dims: Mapping[str, int]) -> Graph:
@@ -82,13 +84,23 @@ class _Reader:
             kind=kinds.VIEWS[kind] if viewed else f"{DOMAIN}.{kind}",
             inputs=(*names, *self._variable(kind, operator, [*filter(None, inputs), *results])),
             results=tuple(tensor.name for tensor in results),
-            attributes={} if viewed else _attributes(options),
+            attributes={} if viewed else _attributes(options) | self._obstacle_to_strips(kind, operator),
             op_class="view" if viewed else kinds.op_class(kind),
             work=work,
             scratch=max(map(self._peak_of, called_subgraphs(operator)), default=0),
             view_of=viewed,
             pure=pure,
         )
+
+    def _obstacle_to_strips(self, kind: str, operator: OperatorT) -> dict[str, str]:
+        """The graph holds no quantisation, so it is told where that forbids strips."""
+        operands = [self._main.tensors[number] for number in present(operator.inputs) + present(operator.outputs)]
+        images = [tensor for tensor in operands if not stored_size(self._model, tensor)]
+        if any(len(quantisation_of(tensor)) > 1 for tensor in images):
+            return {"unsplittable": "has an activation with more than one scale"}
+        if kind in _KEEP_QUANTISATION and len({quantisation_of(tensor) for tensor in operands[:1] + operands[-1:]}) > 1:
+            return {"unsplittable": "has a result that is quantised otherwise than its operand"}
+        return {}
 
     def _variable(self, kind: str, operator: OperatorT, operands: list[Tensor]) -> list[str]:
         """The state behind a handle, as a further input, so that it is counted and its users share a device."""

@@ -30,11 +30,16 @@ class Trial(NamedTuple):
     tail: int
 
     @property
+    def arena(self) -> int:
+        return self.head + self.tail
+
+    @property
     def constant_outputs(self) -> list[int]:
         return [number for number, runs in enumerate(zip(*self.digests, strict=True)) if len(set(runs)) == 1]
 
     def differing_outputs(self, other: "Trial") -> list[int]:
-        pairs = zip(zip(*self.digests, strict=True), zip(*other.digests, strict=True), strict=True)
+        """Among those that both have."""
+        pairs = zip(zip(*self.digests, strict=True), zip(*other.digests, strict=True), strict=False)
         return [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
 
 
@@ -48,7 +53,7 @@ def steps_for(graph: Graph) -> int:
 
 
 def run(content: bytes, steps: int, tensor_bytes: int) -> Trial:
-    """`tensor_bytes` is roughly what the model's tensors need of the arena."""
+    """`tensor_bytes` is roughly what the model's tensors need of the arena. With no steps, it is only measured."""
     if not has_runtime():
         raise CannotRunError("tflite-micro is not installed")
     arena_size = min(4 * (tensor_bytes + len(content)) + _SPARE_ARENA, _MAX_ARENA)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import zip_longest
 from math import prod
 from typing import Any, TypeAlias
 
@@ -87,6 +88,14 @@ def type_name(tensor: TensorT) -> str:
 def dtype_of(tensor: TensorT) -> str | None:
     """None where elements have no fixed size."""
     return _DTYPES.get(type_name(tensor))
+
+
+def quantisation_of(tensor: TensorT) -> tuple[tuple[float, int], ...]:
+    """Each scale with its zero point."""
+    stated = tensor.quantization
+    if stated is None or stated.scale is None:
+        return ()
+    return tuple(zip_longest(map(float, stated.scale), numbers(stated.zeroPoint)[: len(stated.scale)], fillvalue=0))
 
 
 def is_handle(tensor: TensorT) -> bool:

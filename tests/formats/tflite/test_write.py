@@ -141,7 +141,7 @@ def test_a_wrong_answer_is_refused_without_the_runtime(tmp_path, no_runtime, bui
 
 
 def test_the_runtime_catches_what_the_verifier_misses(tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "plan_faults", lambda model: [])
+    monkeypatch.setattr("optsolve.formats.tflite.source.plan_faults", lambda model: [])
     with pytest.raises(AnswerRefusedError, match="output 0 differs"):
         plan(branching(tmp_path), all_at_zero)
     assert len(list(tmp_path.iterdir())) == 1
