@@ -56,8 +56,8 @@ class StripWriter:
     def _with_unused_names(self, stripped: Rewritten, order: Sequence[str]) -> tuple[Rewritten, list[str]]:
         """A file has names that its graph does not, such as those of folded nodes."""
         renamed = rewrite(stripped.original, stripped.stages, self._editor.taken)
-        names = dict(zip(stripped.graph.index.op_names, renamed.graph.index.op_names, strict=True))
-        return renamed, [names[name] for name in order]
+        names = dict(zip(stripped.steps, renamed.steps, strict=True))
+        return renamed, [names.get(name, name) for name in order]
 
     def _nodes(self, stripped: Rewritten) -> list[NodeProto]:
         """In dependency order."""
