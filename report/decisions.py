@@ -52,7 +52,10 @@ def _stages(result: Result) -> Section:
 
 def _strips(result: Result) -> Section:
     for part in strips_page(result):
-        yield line(*part) if isinstance(part, Line) else table(*part)
+        if isinstance(part, Line):
+            yield line(*part)
+        else:
+            yield from (table(*part), "")
 
 
 def _usage(result: Result) -> Section:

@@ -13,7 +13,7 @@ from ..solver.incumbent import CUT
 from ..solver.problems import PROBLEMS
 from ..solver.result import Result
 from .decisions import capped, decisions
-from .strips import strips_assumptions, strips_hint
+from .strips import counts_tail, strips_assumptions, strips_hint
 from .terminal import line, table
 
 _STATUS_STYLES = {"optimal": "bold green", "feasible": "bold", "infeasible": "bold red", "unknown": "bold yellow"}
@@ -84,7 +84,7 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
 
     if result.objective is not None:
         exactly = "" if result.unit == "kernels" else f"{result.objective:,} {result.unit}"
-        tail = ": the head, and what the strips add to the tail" * _counts_tail(result)
+        tail = ": the head, and what the strips add to the tail" * counts_tail(result)
         yield result.options["objective"], amount(result.objective), exactly + tail
     yield from _shortfall(result.details)
     if has_telling_bound(result):
@@ -94,10 +94,6 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     if result.fits:
         yield "budget", format_bytes(result.options["budget"]), f"fits: {_FITS[result.fits]}"
     yield "solved in", f"{result.seconds:.3f} s", f"method {result.method}"
-
-
-def _counts_tail(result: Result) -> bool:
-    return result.unit == "bytes" and bool(result.details.get("overhead"))
 
 
 def _shortfall(details: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:

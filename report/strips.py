@@ -17,15 +17,13 @@ def strips_page(result: Result) -> Page:
     if not result.options.get("strips"):
         return
     if result.strips:
-        yield from _memory(details)
+        yield _memory(details)
         yield _stages(details)
-        work = f"{format_amount(details['extra_work'], 'FLOPs')} of work ({percent(details['extra_work_share'])})"
-        yield Line(f"The strips add {details['added_ops']:,} ops and {work}.")
+        yield Line(f"{_costs(details)} The peak is now at `{details['floor_op']}`.")
     elif result.strips is not None:
         yield Line(f"Nothing is split: {details['reason']}." if "reason" in details else "Nothing is split.")
-    if result.strips != [] and (op := details.get("floor_op")):
-        subject = "The peak is now" if result.strips else "The least budget found is set"
-        yield Line(f"{subject} at `{op}`.")
+    elif result.status == "unknown" and details.get("floor_op"):  # Else the proof names it.
+        yield Line(f"The least budget found is set by `{details['floor_op']}`.")
     if result.status != "unknown" and "candidates" in details:
         yield Line(_scope(result))
 
@@ -35,6 +33,11 @@ def strips_assumptions(result: Result) -> Iterator[str]:
         return
     cap = result.details.get("max_extra_work", result.options["max_extra_work"])
     yield "strips" if cap is None else f"strips with at most {percent(cap)} extra work"
+
+
+def counts_tail(result: Result) -> bool:
+    """The objective is more than the head."""
+    return result.unit == "bytes" and bool(result.details.get("overhead"))
 
 
 def strips_hint(graph: Graph, result: Result) -> str | None:
@@ -54,7 +57,7 @@ def strips_hint(graph: Graph, result: Result) -> str | None:
     return "`allocate --strips` may need less: it runs such layers a few rows at a time."
 
 
-def _memory(details: Mapping[str, Any]) -> Iterator[Table]:
+def _memory(details: Mapping[str, Any]) -> Table:
     """Only TensorFlow Lite Micro has a tail. A user's own answer has no search, and so no arena without strips."""
     head, tail = details["head"], details["tail"]
     columns = {"with strips": (head, tail, head + tail)}
@@ -63,7 +66,7 @@ def _memory(details: Mapping[str, Any]) -> Iterator[Table]:
         columns = {"without strips": (unsplit, old_tail, unsplit + old_tail)} | columns
     labels = ("head", "tail, estimated", "head and tail") if tail else ("arena",)
     rows = [(label, *(f"{column[row]:,}" for column in columns.values())) for row, label in enumerate(labels)]
-    yield Table(("bytes", *columns), rows)
+    return Table(("bytes", *columns), rows)
 
 
 def _stages(details: Mapping[str, Any]) -> Table:
@@ -82,7 +85,15 @@ def _stages(details: Mapping[str, Any]) -> Table:
     return Table(("from", "to", "ops", "strips", "halos", "peak", "extra work"), rows, (0, 1, 4))
 
 
+def _costs(details: Mapping[str, Any]) -> str:
+    work = f"{percent(details['extra_work_share'])} more work ({format_amount(details['extra_work'], 'FLOPs')})"
+    ops = f"{abs(details['added_ops']):,} {'more' if details['added_ops'] >= 0 else 'fewer'} ops"
+    return f"This takes {ops} and {work if details['extra_work'] else 'no more work'}."
+
+
 def _scope(result: Result) -> str:
-    claim = {"optimal": "`optimal` means optimal", "infeasible": "Nothing fits"}.get(result.status, "The bound holds")
+    claim = {"optimal": "`optimal` means optimal", "infeasible": "The proof holds"}.get(
+        result.status, "The bound holds"
+    )
     count = result.details["candidates"]
     return f"{claim} among these candidates ({count:,}): runs of ops in the file's order, cut into even strips of rows."

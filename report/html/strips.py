@@ -12,6 +12,8 @@ from ..strips import strips_page
 from .charts import BLUE, INK, MUTED, ORANGE, Json, Scale, axis_title, counted, figure, hover, level, series
 from .panel import Figure, Panel, Part, Table
 
+_MOST_HEADROOM = 1.5
+"""A line further above the curve than this would flatten it."""
 _LEAST_SPAN = 0.01
 """Of the work axis, so that a curve of free strips alone is not drawn on an axis of no length."""
 
@@ -21,8 +23,8 @@ def strips(_model: Model, solution: Solution) -> Panel | None:
     parts = [_part(part) for part in strips_page(result)]
     if not (curve := result.details.get("curve")) or (len(curve) == 1 and not curve[0]["stages"]):
         return Panel("Strips", "", parts) if parts else None
-    counted_in = "Live bytes, and what the strips add to the runtime's tail." if result.details.get("tail") else ""
-    caption = f"The least memory found for each amount of extra work. {counted_in}".rstrip()
+    tail = ", and what the strips add to the runtime's tail" if result.details.get("tail") else ""
+    caption = f"The least memory found for each amount of extra work: the most live bytes{tail}."
     return Panel("Strips", caption, [_chart(result, curve), *parts])
 
 
@@ -33,10 +35,12 @@ def _part(part: display.Line | display.Table) -> Part:
 def _chart(result: Result, curve: Sequence[Json]) -> Figure:
     details, cap = result.details, result.details.get("max_extra_work")
     chosen = [_chosen(details)] if result.strips is not None else []
-    levels = list(_levels(result))
-    top = max(*(point["memory"] for point in (*curve, *chosen)), *(amount for _, amount, _, _ in levels), 1)
+    amounts = [point["memory"] for point in (*curve, *chosen)]
+    levels = list(_levels(result, max(amounts)))
+    amounts += [amount for _, amount, _, _ in levels]
     widest = max(*(point["extra_work_share"] for point in (*curve, *chosen)), _LEAST_SPAN)
-    scale, span = Scale.of("bytes", top), [-2 * widest, 104 * widest]
+    scale, span = Scale.of("bytes", max(amounts)), [-2 * widest, 104 * widest]
+    heights = scale([0.9 * min(amounts), 1.05 * max(*amounts, 1)])
 
     def marks(name: str, points: Sequence[Json], **style: object) -> Json:
         across, up = [100 * point["extra_work_share"] for point in points], [point["memory"] for point in points]
@@ -46,12 +50,12 @@ def _chart(result: Result, curve: Sequence[Json]) -> Figure:
     data += [level(f"{name} {format_bytes(n)}", span, scale.one(n), colour, dash) for name, n, colour, dash in levels]
     if cap is not None and cap <= widest:
         dashed = {"color": ORANGE, "dash": "dash", "width": 1.5}
-        data.append(series(f"limit {percent(cap)}", [100 * cap] * 2, scale([0, 1.06 * top]), (), line=dashed))
+        data.append(series(f"limit {percent(cap)}", [100 * cap] * 2, heights, (), line=dashed))
     if chosen:
         diamond = {"size": 13, "symbol": "diamond", "color": ORANGE, "line": {"color": INK, "width": 1}}
         data.append(marks("this answer", chosen, mode="markers", marker=diamond))
     x = {"title": axis_title("extra work"), "ticksuffix": "%", "range": span}
-    return figure(data, x, scale.axis("memory", range=scale([0, 1.06 * top])), 340)
+    return figure(data, x, scale.axis("memory", range=heights), 340)
 
 
 def _chosen(details: Json) -> Json:
@@ -59,8 +63,8 @@ def _chosen(details: Json) -> Json:
     return work | {"memory": details["head"] + details["overhead"], "stages": len(details["stages"])}
 
 
-def _levels(result: Result) -> Iterator[tuple[str, int, str, str]]:
-    if (unsplit := result.details.get("unsplit")) is not None:
+def _levels(result: Result, highest: int) -> Iterator[tuple[str, int, str, str]]:
+    if (unsplit := result.details.get("unsplit")) is not None and unsplit <= _MOST_HEADROOM * highest:
         yield "without strips", unsplit, MUTED, "dot"
     if (budget := result.options["budget"]) is not None:
         yield "budget", budget, INK, "dash"

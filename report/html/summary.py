@@ -11,6 +11,7 @@ from ...solver.incumbent import CUT
 from ...solver.result import Result
 from ..decisions import plan_stages
 from ..result import has_telling_bound
+from ..strips import counts_tail
 from .panel import Panel, Part, Table, Tile
 
 _FITS = {"yes": "it fits", "no": "nothing fits, proved", "unknown": "neither met nor ruled out"}
@@ -26,7 +27,8 @@ def tiles(result: Result) -> Iterator[Tile]:
         yield Tile(result.options["objective"], "no answer", "none exists" if result.status == "infeasible" else "")
     else:
         unit = "ns" if result.unit == "nanoseconds" else result.unit
-        yield Tile(result.options["objective"], amount(result.objective), f"{result.objective:,} {unit}")
+        label = "head and added tail" if counts_tail(result) else result.options["objective"]
+        yield Tile(label, amount(result.objective), f"{result.objective:,} {unit}")
     yield from _shortfalls(result.details)
     if has_telling_bound(result):
         yield Tile("lower bound", amount(result.bound), "no answer is below it")
