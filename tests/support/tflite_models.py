@@ -131,3 +131,76 @@ def outputs_of(path, steps=4):
         interpreter.invoke()
         found.append([interpreter.get_output(number).tobytes() for number in range(graph.OutputsLength())])
     return found
+
+
+class Images(Net):
+    """Spatial ops on NHWC tensors of one type, each quantised with a zero point of its own."""
+
+    def __init__(self, dtype="INT8"):
+        super().__init__()
+        self.dtype, self.random = dtype, np.random.default_rng(0)
+
+    def quantised(self, tensor, scales, zero_point=0, axis=0):
+        if self.dtype != "FLOAT32":
+            points = [zero_point * (self.dtype == "INT8")] * len(scales)
+            stated = table("QuantizationParameters", scale=scales, zeroPoint=points, quantizedDimension=axis)
+            self.graph.tensors[tensor].quantization = stated
+        return tensor
+
+    def _activation(self, tensor):
+        return self.quantised(tensor, [self._scale], int(self.random.integers(-30, 30)))
+
+    @property
+    def _scale(self):
+        return 2.0 ** (-12 if self.dtype == "INT16" else -5)
+
+    def _like(self, result, source):
+        self.graph.tensors[result].quantization = self.graph.tensors[source].quantization
+        return result
+
+    def image(self, height, width, channels):
+        return self._activation(self.input([1, height, width, channels], self.dtype))
+
+    def _slid(self, x, channels, kernel, stride, dilation, same):
+        sides = zip(self.shape(x)[1:3], kernel, stride, dilation, strict=True)
+        return [1, *((size - 1 - (not same) * (k - 1) * d) // s + 1 for size, k, s, d in sides), channels]
+
+    def conv(self, x, channels=None, kernel=(3, 3), stride=(1, 1), dilation=(1, 1), same=True):
+        """Depthwise without `channels`."""
+        depthwise, depth = channels is None, self.shape(x)[3]
+        channels, taps = channels or depth, kernel[0] * kernel[1] * (1 if depthwise else depth)
+        shape = [1, *kernel, depth] if depthwise else [channels, *kernel, depth]
+        values, scales = self.random.integers(-127, 128, shape), self.random.uniform(0.7, 1, channels) / 74 / taps**0.5
+        if self.dtype == "FLOAT32":
+            weights, bias = self.constant(values * scales[0]), self.weight(channels)
+        else:
+            weights = self.quantised(self.constant(values, "INT8"), list(scales), axis=3 * depthwise)
+            bias = self.constant(self.random.integers(-99, 99, channels), "INT32" if self.dtype == "INT8" else "INT64")
+            self.quantised(bias, list(scales * self._scale))
+        fields = {"padding": int(not same), "strideH": stride[0], "strideW": stride[1]}
+        fields |= {"dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
+        kind, options = ("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions") if depthwise else ("CONV_2D", "Conv2DOptions")
+        fields |= {"depthMultiplier": 1} if depthwise else {}
+        result = self._slid(x, channels, kernel, stride, dilation, same)
+        return self._activation(self.op(kind, [x, weights, bias], result, options, self.dtype, **fields))
+
+    def pool(self, x, kind, kernel=(2, 2), stride=(2, 2), same=True):
+        fields = {"padding": int(not same), "strideH": stride[0], "strideW": stride[1]}
+        fields |= {"filterHeight": kernel[0], "filterWidth": kernel[1]}
+        result = self._slid(x, self.shape(x)[3], kernel, stride, (1, 1), same)
+        return self._like(self.op(f"{kind}_POOL_2D", [x], result, "Pool2DOptions", self.dtype, **fields), x)
+
+    def pad(self, x, rows=(1, 1), columns=(1, 1)):
+        amounts = np.array([(0, 0), rows, columns, (0, 0)])
+        shape = (amounts.sum(1) + self.shape(x)).tolist()
+        return self._like(self.op("PAD", [x, self.constant(amounts, "INT32")], shape, dtype=self.dtype), x)
+
+    def pointwise(self, kind, *operands):
+        options = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions"}.get(kind)
+        return self._activation(self.op(kind, list(operands), None, options, self.dtype))
+
+
+def bottleneck(net):
+    """Wide in the middle, so that strips pay."""
+    wide = net.conv(net.image(48, 32, 2), 24, kernel=(1, 1))
+    return net.conv(net.conv(net.pad(wide), same=False), 2, kernel=(1, 1))

@@ -1,0 +1,246 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tflite_models import Images, Net, bottleneck, branching, runtime, table
+
+import optsolve
+from optsolve import OptsolveError
+from optsolve.formats.tflite import running, strips
+from optsolve.formats.tflite.model_file import pack, unpack
+from optsolve.formats.tflite.names import Names
+from optsolve.formats.tflite.read import graph_of
+from optsolve.formats.tflite.schema import kind_of, present
+from optsolve.formats.tflite.stripping import strip
+from optsolve.formats.tflite.taps import taps_of, with_taps
+from optsolve.graph.errors import AnswerRefusedError
+from optsolve.model import Model
+from optsolve.rules.strips import HALOS, Stage, Survey, region_of, rewrite
+from optsolve.solver.driver import Solution
+from optsolve.solver.options import Options
+from optsolve.solver.strips.overhead import graph_overhead, op_overhead
+from optsolve.solver.strips.problem import StripsProblem
+
+DTYPES = ["INT8", "INT16", "FLOAT32"]
+
+
+def opened(path):
+    return unpack(path.read_bytes(), path)
+
+
+def started(content):
+    return runtime.Interpreter.from_bytes(content, arena_size=4 << 20)
+
+
+def outputs(content):
+    """On noise over the whole range, independently of the product's own trial."""
+    interpreter = started(content)
+    details = interpreter.get_input_details(0)
+    noise = np.random.default_rng(3).uniform(-1, 1, details["shape"])
+    most = 1 if details["dtype"] == np.float32 else np.iinfo(details["dtype"]).max
+    interpreter.set_input((noise * most).astype(details["dtype"]), 0)
+    interpreter.invoke()
+    count = runtime.schema_fb.Model.GetRootAs(content, 0).Subgraphs(0).OutputsLength()
+    return [interpreter.get_output(number).tobytes() for number in range(count)]
+
+
+def tail(content, capfd):
+    started(content).print_allocations()
+    return int(capfd.readouterr().err.partition("allocation tail ")[2].split()[0])
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+def layer(draw, net, x):
+    kind = draw(st.sampled_from(["conv", "depthwise", "MAX", "AVERAGE", "pad", "residual", "RELU"]))
+    if kind == "RELU":
+        return net.pointwise(kind, x)
+    if kind == "pad":
+        return net.pad(x, draw(pairs(0, 3)), draw(pairs(0, 2)))
+    if kind == "residual":
+        branch = net.conv(net.conv(x, 4, draw(pairs(1, 3))), net.shape(x)[3], draw(pairs(1, 4)))
+        return net.pointwise("ADD", x, branch)
+    kernel, stride = draw(pairs(1, 5)), draw(pairs(1, 3))
+    dilation = draw(pairs(1, 2)) if kind.islower() else (1, 1)
+    fits = all((k - 1) * d < size for k, d, size in zip(kernel, dilation, net.shape(x)[1:3], strict=True))
+    same = not fits or draw(st.booleans())
+    if kind.isupper():
+        return net.pool(x, kind, kernel, stride, same)
+    return net.conv(x, draw(st.integers(1, 5)) if kind == "conv" else None, kernel, stride, dilation, same)
+
+
+def forced_stages(draw, graph):
+    survey, names = Survey(graph), graph.index.op_names
+    border = draw(st.integers(0, len(names) - 1))
+    for ops in filter(None, (names[:border], names[border:])):
+        height = region_of(survey, ops).height
+        cuts = draw(st.sets(st.integers(1, height - 1), min_size=1, max_size=13)) if height > 1 else ()
+        yield Stage(tuple(ops), tuple(sorted(cuts)), draw(st.sampled_from(HALOS)), draw(st.booleans()))
+
+
+def tensors_by_name(model, names):
+    return dict(zip(names, model.subgraphs[0].tensors, strict=True))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@settings(max_examples=25)
+@given(data=st.data())
+def test_random_stages_keep_every_bit_and_cost_what_was_predicted(tmp_path, capfd, dtype, data):
+    net = Images(dtype)
+    x = net.image(data.draw(st.integers(5, 33)), data.draw(st.integers(3, 9)), data.draw(st.integers(1, 3)))
+    for _ in range(data.draw(st.integers(1, 5))):
+        x = layer(data.draw, net, x)
+    path = net.save(tmp_path, x)
+    original, model = opened(path), opened(path)
+    graph = graph_of(original, path)
+    rewritten = rewrite(graph, forced_stages(data.draw, graph))
+    names = strip(model, rewritten)
+    content = pack(model)
+
+    assert outputs(content) == outputs(path.read_bytes())
+    reread = graph_of(unpack(content, path), path)
+    assert [(op.kind, op.attributes, reread.tensors[op.name].shape) for op in reread.ops] == [
+        (op.kind, op.attributes, rewritten.graph.tensors[op.name].shape) for op in rewritten.graph.ops
+    ]
+    growth = tail(content, capfd) - tail(path.read_bytes(), capfd)
+    assert abs(growth - (graph_overhead(rewritten.graph) - graph_overhead(graph))) <= 32
+    old_taps, new_taps = taps_of(rewritten)
+    expected = outputs(with_taps(original, tensors_by_name(original, Names(original).tensors), old_taps))
+    assert outputs(with_taps(model, tensors_by_name(model, names), new_taps)) == expected
+
+
+@pytest.mark.parametrize(
+    "kind",
+    "ABS ADD ELU HARD_SWISH LOGISTIC MAXIMUM MUL NEG PRELU RELU RELU6 SQUARED_DIFFERENCE SUB TANH".split(),  # noqa: SIM905
+)
+def test_an_elementwise_op_costs_what_the_runtime_keeps_for_it(tmp_path, capfd, kind):
+    net = Images("FLOAT32")
+    operands = [net.image(2, 2, 2)] * (2 if kind in ("ADD", "MAXIMUM", "MUL", "PRELU", "SUB") or "DIFF" in kind else 1)
+    tails = []
+    for _ in range(2):
+        results = [net.pointwise(kind, *operands) for _ in range(16)]
+        path = net.save(tmp_path, results[-1])
+        tails.append(tail(path.read_bytes(), capfd))
+    graph = optsolve.load(path).graph
+    assert tails[1] - tails[0] == 16 * op_overhead(graph, graph.ops[0])
+
+
+def written(source, **options):
+    target = source.with_name("strips.tflite")
+    result = optsolve.allocate(optsolve.load(source), strips=True, method="fast", output=target, **options)
+    return target, "\n".join(result.details["notes"])
+
+
+def test_the_written_model_is_small_standard_and_shares_its_weights(tmp_path):
+    net = Images()
+    y = bottleneck(net)
+    ports = [[table("TensorMap", name=name, tensorIndex=number)] for name, number in (("x", 0), ("y", y))]
+    net.model.signatureDefs = [table("SignatureDef", inputs=ports[0], outputs=ports[1], signatureKey="run")]
+    source = net.save(tmp_path, y)
+    target, notes = written(source, check=True)
+    assert outputs(target.read_bytes()) == outputs(source.read_bytes())
+    assert "identical" in notes
+    assert "proves nothing" not in notes
+    assert "also needs AddConcatenation(), AddSlice()" in notes
+    before, after = (running.run(path.read_bytes(), 0, 1 << 20) for path in (source, target))
+    assert after.arena < before.arena / 2
+
+    model = opened(target)
+    main, [signature] = model.subgraphs[0], model.signatureDefs
+    assert [signature.inputs[0].tensorIndex, signature.outputs[0].tensorIndex] == [*main.inputs, *main.outputs]
+    used = {number for op in main.operators for number in present(op.inputs) + present(op.outputs)}
+    assert used == set(range(len(main.tensors)))
+    constants = [bytes(buffer.data) for buffer in model.buffers if buffer.data is not None]
+    assert len(set(constants)) == len(constants)
+    versions = {kind_of(model, op): model.operatorCodes[op.opcodeIndex].version for op in main.operators}
+    assert versions["SLICE"] == versions["CONCATENATION"] == 2
+
+
+def test_strips_go_with_kept_inputs_and_subgraphs(tmp_path):
+    net = Images("FLOAT32")
+    y, start = bottleneck(net), Net(net.model)
+    start.op("TANH", [start.op("ABS", [start.weight(1, 8)])])
+    net.add("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=start.number)
+    source = net.save(tmp_path, y)
+    target, notes = written(source, keep_inputs=True, reuse="inplace")
+    assert "of the stage" in notes
+    result, kept = outputs(target.read_bytes())
+    assert [result] == outputs(source.read_bytes())
+    assert kept == np.random.default_rng(3).uniform(-1, 1, 48 * 32 * 2).astype(np.float32).tobytes()
+
+
+def test_without_the_runtime_the_figures_are_predictions(tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "find_spec", lambda name: None)
+    net = Images()
+    source = net.save(tmp_path, bottleneck(net))
+    target, notes = written(source)
+    assert "were not checked" in notes
+    assert "the tail should change by +" in notes
+    assert outputs(target.read_bytes()) == outputs(source.read_bytes())
+
+
+def test_a_model_with_nothing_to_split_comes_back_as_without_strips(tmp_path):
+    source, plain = branching(tmp_path), tmp_path / "plain.tflite"
+    optsolve.allocate(optsolve.load(source), method="fast", output=plain)
+    assert written(source)[0].read_bytes() == plain.read_bytes()
+
+
+def write_forced(source, stages, corrupt=lambda rewritten: None):
+    model, target = optsolve.load(source), source.with_name("strips.tflite")
+    problem = StripsProblem(model.graph, Options("arena", align=16, strips=True))
+    rewritten = rewrite(model.graph, stages)
+    result = optsolve.allocate(Model(rewritten.graph), method="fast", align=16)
+    corrupt(rewritten)
+    return target, strips.StripsWriter(model, target, True).write(
+        Solution(result, problem, SimpleNamespace(rewrite=rewritten))
+    )
+
+
+def test_strips_that_grow_the_real_arena_are_not_written(tmp_path):
+    net = Images()
+    source, plain = net.save(tmp_path, net.conv(net.conv(net.image(9, 4, 2)))), tmp_path / "plain.tflite"
+    optsolve.allocate(optsolve.load(source), output=plain)
+    target, notes = write_forced(source, [Stage(tuple(optsolve.load(source).graph.index.op_names), (3, 6))])
+    assert "written without strips" in notes[0]
+    assert target.read_bytes() == plain.read_bytes()
+
+
+def shift_a_halo(rewritten):
+    """The first strip that starts inside the image starts a row early."""
+    slices = (op for op in rewritten.graph.ops if op.kind == "tflite.SLICE")
+    begins = (rewritten.graph.tensors[op.inputs[1]].value for op in slices)
+    next(begin for begin in begins if begin[1])[1] -= 1
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, joined):
+    net = Images("FLOAT32")
+    inner = net.conv(net.conv(net.image(24, 8, 2), 16), 2)
+    last = net.conv(inner)
+    net.model.buffers[net.graph.tensors[net.graph.operators[-1].inputs[1]].buffer].data = np.zeros(72, np.uint8)
+    source = net.save(tmp_path, last)
+    names = tuple(optsolve.load(source).graph.index.op_names)
+    stages = [Stage(names[:2], (8, 16), joined=joined), Stage(names[2:], (12,))]
+    with pytest.raises(AnswerRefusedError, match="`CONV_2D#1` differs"):
+        write_forced(source, stages, shift_a_halo)
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_quantisation_that_strips_would_lose_forbids_them(tmp_path):
+    net = Images()
+    requantised = net.quantised(net.pad(net.image(8, 8, 2)), [0.5], 3)
+    by_row = net.quantised(net.conv(requantised), [0.5] * 10, axis=1)
+    survey = Survey(optsolve.load(net.save(tmp_path, by_row)).graph)
+    assert "quantised otherwise" in survey.reasons["PAD#0"]
+    assert "more than one scale" in survey.reasons["DEPTHWISE_CONV_2D#1"]
+
+
+def test_compressed_weights_are_refused(tmp_path):
+    net = Images()
+    net.model.metadata = [table("Metadata", name="COMPRESSION_METADATA", buffer=0)]
+    with pytest.raises(OptsolveError, match="compressed"):
+        written(net.save(tmp_path, bottleneck(net)))
