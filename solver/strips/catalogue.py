@@ -1,6 +1,6 @@
 """Every candidate as a row of a menu, whose figures are made more exact on demand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -43,18 +43,32 @@ class Catalogue:
         menu.peak[row], menu.costs[row], menu.is_priced[row] = price.peak, price[1:], True
         return price.ops + _EFFORT_OF_A_STAGE
 
+    def cautious(self, floor: Ints, margin: float) -> tuple[Menu, Callable[[int], int]]:
+        """A menu that bounds nothing, with its `refine`: it leaves a margin for packing a stage's many pieces."""
+        menu = self.menu
+        relieves = highest_between(floor, menu.first, menu.end)
+        copy = Menu(floor, menu.first, menu.end, relieves, menu.peak.copy(), menu.costs, menu.is_priced.copy())
+
+        def refine(row: int) -> int:
+            effort = self.refine(row)
+            roomy = int(self._tariff.peak_before_joining(self.stage(row)) * (1 + margin))
+            copy.peak[row], copy.is_priced[row] = max(menu.peak[row], roomy), True
+            return effort
+
+        for row in np.flatnonzero(menu.is_priced).tolist():
+            refine(row)
+        return copy, refine
+
     def _rows_ending_in(self, last: int, run: Run) -> Iterator[Ints]:
         """First op, end, cut and estimate. Once time is up, the estimate is that the stage costs nothing."""
         region, cuts = self._candidates.regions[last], self._candidates.cuts(last)
-        counts = sorted({strips for (strips, _), _ in cuts})
-        found = np.zeros((len(region), 2 * len(counts), len(Price._fields)), np.int64)
+        found = np.zeros((len(cuts), len(region), len(Price._fields)), np.int64)
         if not run.expired:
-            found[:] = list(estimates(self._tariff, region, counts))
-        for (strips, halo), longest in cuts:
-            way = counts.index(strips) + len(counts) * halo.startswith("keep")
+            found = estimates(self._tariff, region, [cut for cut, _ in cuts])
+        for (cut, longest), estimate in zip(cuts, found, strict=True):
             ends = np.full((len(longest), 2), (last + 1, len(self._cuts)))
-            self._cuts.append((strips, halo))
-            yield np.column_stack((longest[::-1], ends, found[: len(longest), way]))
+            self._cuts.append(cut)
+            yield np.column_stack((longest[::-1], ends, estimate[: len(longest)]))
 
 
 def highest_between(values: Ints, first: Ints, end: Ints) -> Ints:

@@ -8,13 +8,13 @@ from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr, LinearExprT
 from ...graph.index import Ints
 from ..cpsat import Effort, minimize
 from ..run import Run
-from .menu import MEMORY, UNLIMITED, Chain, Choice, Menu, least_peak
+from .menu import MEMORY, UNLIMITED, Chain, Choice, Goal, Menu, least_peak
 
 _EFFORT = Effort(work=2.0, workers=1, linearization=2)
 
 
-def best_choice(menu: Menu, rows: Ints, limits: Ints, aim: int, run: Run) -> tuple[Choice | None, int]:
-    """The choice of at least one row with the least of the cost `aim`, and a bound on that cost within the limits."""
+def best_choice(menu: Menu, rows: Ints, goal: Goal, run: Run) -> tuple[Choice | None, int]:
+    """The best choice of at least one row, and a bound for all such choices within the goal's limits."""
     model, chain = CpModel(), Chain(menu, rows)
     taken = [model.new_bool_var("") for _ in rows]
     crossed = [model.new_bool_var("") for _ in chain.gap_peak]
@@ -30,10 +30,10 @@ def best_choice(menu: Menu, rows: Ints, limits: Ints, aim: int, run: Run) -> tup
         arriving = LinearExpr.sum([gap, *(taken[arc] for arc in ending[place + 1])])
     totals = [_weighted(taken, costs) for costs in menu.costs[rows].T]
     totals[MEMORY] += peak
-    for total, limit in zip(totals, limits.tolist(), strict=True):
+    for total, limit in zip(totals, goal.limits.tolist(), strict=True):
         if limit < UNLIMITED:
             model.add(total <= limit)
-    outcome = minimize(model, totals[aim], run, _EFFORT)
+    outcome = minimize(model, totals[goal.aim], run, _EFFORT)
     if outcome.solution is None:
         return None, UNLIMITED if outcome.status == "infeasible" else outcome.bound
     chosen = rows[[bool(outcome.solution.value(row)) for row in taken]]

@@ -7,9 +7,9 @@ import numpy as np
 from ..run import Run
 from .answer import work_fields
 from .bounds import viable
-from .exact import LEAST_MEMORY, Goal, Planner
+from .exact import Planner
 from .fast import good_choices
-from .menu import UNLIMITED, Choice
+from .menu import LEAST_MEMORY, UNLIMITED, Choice, Goal
 from .search import Search
 
 _SHARES = (0, 0.01, 0.03, 0.1, 0.3)
@@ -22,10 +22,10 @@ def curve(planner: Planner, unsplit: int, answer: Choice, run: Run) -> list[dict
     points = [answer, Choice(unsplit, 0, 0, ())]
     for share in _SHARES:
         work = int(share * problem.work)
-        limits = Goal(LEAST_MEMORY, min(point.memory for point in points if point.work <= work), work).limits
+        goal = Goal(LEAST_MEMORY, min(point.memory for point in points if point.work <= work), work)
         if not run.expired:
-            Search(menu, planner.catalogue.refine, good_choices).least(LEAST_MEMORY, limits, run, _EFFORT)
-        choices = good_choices(menu, viable(menu, np.flatnonzero(menu.is_priced), limits).rows, limits, LEAST_MEMORY)
+            Search(menu, planner.catalogue.refine, good_choices).least(goal, run, _EFFORT)
+        choices = good_choices(menu, viable(menu, np.flatnonzero(menu.is_priced), goal.limits).rows, goal)
         points += [choice for choice in choices if choice.rows]
     falling: list[Choice] = []
     for point in sorted(points, key=lambda point: (point.work, point.memory)):

@@ -1,10 +1,10 @@
 """Prices that are never too high, for all the stages that end in one op, without expanding any.
 
 The rows that an op must yield depend only on the ops after it, so one pass backwards serves every start. Arrays run
-over the strips of every count side by side: first with halos recomputed, and then with halos kept.
+over the strips of every count side by side, three times: with halos recomputed, with some kept, and with all kept.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,12 @@ from ...graph.index import Ints, ints
 from ...rules.strips import even_cuts
 from ...rules.strips.halo import Window
 from ...rules.strips.spatial import Operand, Spatial
+from .candidates import Cut
 from .prices import Tariff
 
 _NO_ROW = 2**40
+_RECOMPUTED, _SOME_KEPT, _ALL_KEPT = range(3)
+_KEEPING = {"recompute": _RECOMPUTED, "overlap": _RECOMPUTED, "keep_narrow": _SOME_KEPT, "keep": _ALL_KEPT}
 
 
 class _Need(NamedTuple):
@@ -30,15 +33,18 @@ class _Need(NamedTuple):
 class _Read(NamedTuple):
     position: int
     operand: Operand
+    first: Ints
     rows: Ints
 
 
-def estimates(tariff: Tariff, region: Sequence[int], counts: Sequence[int]) -> Iterator[Ints]:
-    """For the last op alone, the last two, and so on: a `Price` for each count, recomputed and then kept."""
-    sweep = _Sweep(tariff, region, counts)
+def estimates(tariff: Tariff, region: Sequence[int], cuts: Sequence[Cut]) -> Ints:
+    """By cut, then for the last op alone, the last two, and so on: the fields of a `Price`."""
+    counts = sorted({strips for strips, _ in cuts})
+    sweep, found = _Sweep(tariff, region, counts), []
     for position in reversed(range(len(region))):
         sweep.add(position, tariff.survey.spatial[tariff.graph.ops[region[position]].name])
-        yield np.column_stack((sweep.peak(position), np.maximum(sweep.costs, 0).T))
+        found.append(np.column_stack((sweep.peak(position), np.maximum(sweep.costs, 0).T)))
+    return np.stack(found, axis=1)[[counts.index(strips) + len(counts) * _KEEPING[halo] for strips, halo in cuts]]
 
 
 class _Sweep:
@@ -46,11 +52,11 @@ class _Sweep:
         self._tariff, self._last, self._outlasting = tariff, region[-1], tariff.outlasting(region[-1])
         result = tariff.graph.tensors[tariff.graph.ops[region[-1]].name]
         height = tariff.survey.spatial[result.name].rows.count
-        strips = np.tile(counts, 2)
+        strips = np.tile(counts, 3)
         self._starts, self._way = np.cumsum(strips) - strips, np.repeat(np.arange(len(strips)), strips)
         first = ints(row for count in strips.tolist() for row in (0, *even_cuts(height, count)))
         end = np.where(np.roll(first, -1) > 0, np.roll(first, -1), height)
-        self._has_kept = (self._way >= len(counts)) & (first > 0)
+        self._keeping = np.where(first > 0, self._way // len(counts), _RECOMPUTED)
         self._needs = {result.name: _Need(first, end, first)}
         self._reads: dict[str, list[_Read]] = {}
         """By tensor that no op added so far writes, the last reader first."""
@@ -64,11 +70,13 @@ class _Sweep:
     def add(self, position: int, spatial: Spatial) -> None:
         op, window, tariff = spatial.op, spatial.rows, self._tariff
         need, reads = self._needs.pop(op.name), self._reads.pop(op.name, [])
-        fresh = np.maximum(need.first, need.ahead * self._has_kept)
+        fresh = np.maximum(need.first, need.ahead * (self._keeping != _RECOMPUTED))
         rows = np.maximum(need.end - fresh, 0)
         self._pass_on(position, spatial, need, fresh)
         if spatial.form != "pad" or self._is_surely_copied(spatial, reads):
             self._hold(position, spatial, rows, reads)
+            if reads:
+                self._hold_kept(position, spatial, need, reads)
             copies = self._sum(np.sign(rows))
         else:
             copies = 0 * self._starts
@@ -79,7 +87,7 @@ class _Sweep:
         """With the largest input, which either is still whole or has been sliced for all later strips at once."""
         live = self._live[position:].max(axis=0, where=self._runs[position:], initial=0)
         size, tensor = max((self._tariff.dying_buffer(tensor, self._last)[1], tensor) for tensor in self._reads)
-        _, operand, rows = self._reads[tensor][0]
+        _, operand, _, rows = self._reads[tensor][0]
         described = self._tariff.graph.tensors[tensor]
         so_far = np.cumsum(rows * (described.size // (described.shape or ())[operand.axis]))
         later = np.maximum.reduceat(so_far, self._starts)[self._way] - so_far
@@ -97,7 +105,7 @@ class _Sweep:
             known = self._needs.get(operand.tensor, _Need(first, end, ahead))
             merged = np.minimum(known.first, first), np.maximum(known.end, end), np.maximum(known.ahead, ahead)
             self._needs[operand.tensor] = _Need(*merged)
-            self._reads.setdefault(operand.tensor, []).append(_Read(position, operand, np.maximum(high - low, 0)))
+            self._reads.setdefault(operand.tensor, []).append(_Read(position, operand, low, np.maximum(high - low, 0)))
 
     def _is_surely_copied(self, pad: Spatial, reads: Sequence[_Read]) -> bool:
         """It pads the columns, and in a way that none of its readers could do instead."""
@@ -117,6 +125,16 @@ class _Sweep:
             more = np.maximum(read.rows - held, 0)
             self._live[position + 1 : read.position + 1] += more * row_bytes
             held += more
+
+    def _hold_kept(self, position: int, spatial: Spatial, need: _Need, reads: Sequence[_Read]) -> None:
+        """Rows that the strip before had, and that this one reads, are live from one strip's reader to the next op."""
+        row_bytes = self._tariff.graph.tensors[spatial.op.name].size // spatial.rows.count
+        first, end = np.roll(need.first, 1), np.roll(need.end, 1)
+        kept = np.max([np.minimum(r.first + r.rows, end) - np.maximum(r.first, first) for r in reads], axis=0)
+        kept = np.maximum(kept, 0) * (self._keeping == _ALL_KEPT) * row_bytes
+        if kept.any():
+            self._live[: position + 1] += kept
+            self._live[reads[0].position + 1 :] += np.roll(kept, -1)
 
     def _sum(self, by_strip: Ints) -> Ints:
         return np.add.reduceat(by_strip, self._starts)

@@ -1,19 +1,17 @@
 """Dynamic programming along the chain, keeping at each place the partial choices that no other beats."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...graph.index import Ints
-from .menu import MEMORY, Chain, Choice, Menu, least_peak
+from .menu import MEMORY, Chain, Choice, Goal, Menu, least_peak
 
 _WIDTH = 200
 _PEAK = 3
 """A partial choice is its three costs, and then its peak."""
 
 
-def good_choices(menu: Menu, rows: Ints, limits: Ints, aims: Sequence[int]) -> list[Choice]:
-    """Those within the limits, best first by the costs in `aims`. Beyond a fixed width the worst are dropped."""
+def good_choices(menu: Menu, rows: Ints, goal: Goal) -> list[Choice]:
+    """Those within the goal's limits, the best first. Beyond a fixed width the worst are dropped."""
     chain = Chain(menu, rows)
     labels = [np.array([[0, 0, 0, least_peak(menu, rows)]])]
     paths: list[list[tuple[int, ...]]] = [[()]]
@@ -23,10 +21,11 @@ def good_choices(menu: Menu, rows: Ints, limits: Ints, aims: Sequence[int]) -> l
         for row, tail in zip(rows[arcs].tolist(), chain.tail[arcs].tolist(), strict=True):
             reached.append(_extended(labels[tail], menu.costs[row], menu.peak[row]))
             origins += [(path, (row,)) for path in paths[tail]]
-        kept = _unbeaten(merged := np.concatenate(reached), limits, aims)
+        kept = _unbeaten(merged := np.concatenate(reached), goal)
         labels.append(merged[kept])
         paths.append([origins[label][0] + origins[label][1] for label in kept.tolist()])
-    return [Choice(*costs, path) for costs, path in zip(_totals(labels[-1]).tolist(), paths[-1], strict=True)]  # type: ignore[call-arg]
+    finished = zip(_totals(labels[-1]).tolist(), paths[-1], strict=True)
+    return [Choice(memory, work, ops, path) for (memory, work, ops), path in finished]
 
 
 def _extended(labels: Ints, costs: Ints, peak: int) -> Ints:
@@ -39,10 +38,10 @@ def _totals(labels: Ints) -> Ints:
     return totals
 
 
-def _unbeaten(labels: Ints, limits: Ints, aims: Sequence[int]) -> Ints:
+def _unbeaten(labels: Ints, goal: Goal) -> Ints:
     totals = _totals(labels)
-    waiting = np.lexsort(totals.T[list(reversed(aims))])
-    waiting = waiting[(totals[waiting] <= limits).all(axis=1)]
+    waiting = np.lexsort(totals.T[list(reversed(goal.aims))])
+    waiting = waiting[(totals[waiting] <= goal.limits).all(axis=1)]
     kept: list[int] = []
     while len(waiting) and len(kept) < _WIDTH:
         kept.append(waiting[0])

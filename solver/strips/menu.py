@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.index import Bools, Ints
+from ...graph.index import Bools, Ints, ints
 
 MEMORY, WORK, OPS = range(3)
 """Columns of costs. A stage's MEMORY is its overhead; a choice's is its peak plus all its stages' overheads."""
+
+LEAST_MEMORY = (MEMORY, WORK, OPS)
+LEAST_WORK = (WORK, OPS, MEMORY)
 
 UNLIMITED = 2**60
 
@@ -19,6 +22,34 @@ class Choice(NamedTuple):
     ops: int
     rows: tuple[int, ...]
     """Of the menu, in the order in which they run."""
+
+    def cost(self, column: int) -> int:
+        return (self.memory, self.work, self.ops)[column]
+
+
+class Goal(NamedTuple):
+    aims: tuple[int, ...]
+    """The cost to lower, and then those that break ties."""
+    memory: int
+    work: int = UNLIMITED
+    ops: int = UNLIMITED
+
+    @property
+    def aim(self) -> int:
+        return self.aims[0]
+
+    @property
+    def limits(self) -> Ints:
+        return ints(min(limit, UNLIMITED) for limit in (self.memory, self.work, self.ops))
+
+    def at_most(self, value: int) -> "Goal":
+        """Of its aim."""
+        limits = self.limits
+        limits[self.aim] = min(value, int(limits[self.aim]))
+        return Goal(self.aims, *limits.tolist())
+
+    def beyond(self, choice: Choice | None) -> "Goal":
+        return self.at_most(choice.cost(self.aim) - 1) if choice else self
 
 
 @dataclass(frozen=True, eq=False)

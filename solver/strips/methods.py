@@ -13,8 +13,8 @@ from ..run import Run
 from .answer import floor_op
 from .curve import curve
 from .evaluate import usage
-from .exact import LEAST_MEMORY, LEAST_WORK, Goal, Planner, Recipe
-from .menu import UNLIMITED, Choice
+from .exact import Planner, Recipe
+from .menu import LEAST_MEMORY, LEAST_WORK, UNLIMITED, Choice, Goal
 from .planning import allocated
 from .problem import StripPlan, StripsProblem
 
@@ -36,10 +36,11 @@ def solve(recipe: Recipe, problem: StripsProblem, best: Incumbent[StripPlan], ru
 class _Portfolio:
     def __init__(self, recipe: Recipe, problem: StripsProblem, run: Run) -> None:
         self._recipe, self._problem, self._whole = recipe, problem, problem.split(())
-        self._cap = UNLIMITED if problem.work_cap is None else problem.work_cap
+        self._cap = _work_limit(problem)
         self._planner = Planner(problem, recipe, run) if problem.candidates.regions else None
         self._plain = allocated(self._whole, allocate_fast, run.share(0.2 if self._planner else 0))
         self._is_plain_final = False
+        self._is_proved = False
 
     def least_memory(self, run: Run) -> tuple[StripPlan, int, Proof]:
         plan, bound = None, UNLIMITED
@@ -54,13 +55,14 @@ class _Portfolio:
             return plan, self._plain.bound, self._plain.proof
         if bound < self._plain.bound:
             bound = max(bound, self._planner.least_with_any_stage(self._plain.bound - 1, self._cap))
+        self._is_proved = bound >= self._plain.bound
         return plan, min(bound, self._plain.bound), _PROOF
 
     def within(self, budget: int, best: Incumbent[StripPlan], run: Run) -> StripPlan:
         """The plan that fits with the least extra work, or else the one of least memory."""
         if self._plain.bound <= budget < self._unsplit:
             self._finish_plain(run.share(0.4 if self._planner else 1))
-        plan, bound = self._plain_plan if self._unsplit <= budget else None, UNLIMITED
+        plan, bound = self._plain_plan if self._unsplit <= budget else None, self._cap + 1
         if plan is None and self._planner:
             plan, bound = self._planner.reach(Goal(LEAST_WORK, budget, self._cap), run.share(0.6))
         is_refuted = self._plain.bound > budget and bound > self._cap
@@ -73,7 +75,7 @@ class _Portfolio:
                     best.refute(Proof(_PROOF.kind, f"every choice among the candidate stages needs more; {needed}"))
                 return plan
         best.offer(plan)
-        if self._plain.bound > budget:
+        if self._plain.bound > budget and self._planner:
             best.raise_bound(bound, _PROOF)
         return plan
 
@@ -94,7 +96,9 @@ class _Portfolio:
         op = floor_op(problem, plan)
         if op in problem.survey.reasons:
             return f"the peak is at `{op}`, which {problem.survey.reasons[op]}"
-        return f"no stage was found that lowers the peak at `{op}` by more than it costs, within the extra work allowed"
+        if self._is_proved:
+            return f"no stage lowers the peak at `{op}` by more than it costs, within the extra work allowed"
+        return f"the search ended before it found a stage that lowers the peak at `{op}`"
 
     def _finish_plain(self, run: Run) -> None:
         """From the start, so that the plan is the very one that allocation without strips gives."""
@@ -122,12 +126,17 @@ def quick_bound(problem: StripsProblem, best: Incumbent[StripPlan], run: Run) ->
         if budget is None:
             best.raise_bound(plain.bound, plain.proof)
         return
-    planner, cap = Planner(problem, Recipe(allocate_fast), run), problem.work_cap
-    cap = UNLIMITED if cap is None else cap
+    planner, cap = Planner(problem, Recipe(allocate_fast), run), _work_limit(problem)
     if budget is None:
-        best.raise_bound(planner.bound(Goal(LEAST_MEMORY, plain.bound - 1, cap), run, _QUICK_EFFORT), _PROOF)
-    elif plain.bound > budget and (least := planner.bound(Goal(LEAST_WORK, budget, cap), run, _QUICK_EFFORT)) <= cap:
+        best.raise_bound(planner.choose(Goal(LEAST_MEMORY, plain.bound - 1, cap), run, _QUICK_EFFORT)[1], _PROOF)
+    elif (
+        plain.bound > budget and (least := planner.choose(Goal(LEAST_WORK, budget, cap), run, _QUICK_EFFORT)[1]) <= cap
+    ):
         best.raise_bound(least, _PROOF)
+
+
+def _work_limit(problem: StripsProblem) -> int:
+    return UNLIMITED if problem.work_cap is None else min(problem.work_cap, UNLIMITED)
 
 
 METHODS: dict[str, Method[StripsProblem, StripPlan]] = {

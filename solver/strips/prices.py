@@ -31,7 +31,7 @@ class Tariff:
         self._buffers = plain.schedule.buffers
         _, end = lifetimes(plain.schedule, plain.schedule.given_order)
         self._last_use: Ints = np.where(self._buffers.is_output, len(self.graph.ops), end - 1)
-        self._known: dict[Stage, Price] = {}
+        self._known: dict[Stage, tuple[Price, int]] = {}
         is_charged = has_overhead(self.graph)
         self._constant_overhead = TENSOR_BYTES * is_charged
         self.move_overhead = {action: kind_overhead(kind) * is_charged for action, kind in _KIND_OF.items()}
@@ -51,17 +51,24 @@ class Tariff:
         return buffer, 0 if buffer == NOBODY or self._last_use[buffer] > last else int(self._buffers.size[buffer])
 
     def price(self, stage: Stage) -> Price:
-        if stage not in self._known:
-            steps = expand(self.survey, stage)
-            overhead = self._overhead(steps) - sum(self.copy_overhead[name] for name in stage.ops)
-            work = sum(step.work for step in steps) - sum(self.graph.op(name).work for name in stage.ops)
-            peak, _ = self._best_order(stage, steps)
-            self._known[stage] = Price(peak, max(overhead, 0), max(work, 0), max(len(steps) - len(stage.ops), 0))
-        return self._known[stage]
+        return self._priced(stage)[0]
+
+    def peak_before_joining(self, stage: Stage) -> int:
+        return self._priced(stage)[1]
 
     def running_order(self, stage: Stage) -> Sequence[int]:
         """Of the stage's steps: strip by strip, but from some strip on its inputs may be sliced ahead, to free them."""
         return self._best_order(stage, expand(self.survey, stage))[1]
+
+    def _priced(self, stage: Stage) -> tuple[Price, int]:
+        if stage not in self._known:
+            steps = expand(self.survey, stage)
+            overhead = self._overhead(steps) - sum(self.copy_overhead[name] for name in stage.ops)
+            work = sum(step.work for step in steps) - sum(self.graph.op(name).work for name in stage.ops)
+            live, _ = self._best_order(stage, steps)
+            price = Price(int(live.max()), max(overhead, 0), max(work, 0), max(len(steps) - len(stage.ops), 0))
+            self._known[stage] = price, int(live[:-1].max(initial=0))
+        return self._known[stage]
 
     def _overhead(self, steps: Sequence[Step]) -> int:
         total = 0
@@ -75,17 +82,18 @@ class Tariff:
                 constants.add(step.pads)
         return total + self._constant_overhead * len(constants)
 
-    def _best_order(self, stage: Stage, steps: Sequence[Step]) -> tuple[int, Sequence[int]]:
+    def _best_order(self, stage: Stage, steps: Sequence[Step]) -> tuple[Ints, Sequence[int]]:
+        """With the live bytes at each of its steps."""
         last, order = self.graph.index.op_id[stage.ops[-1]], range(len(steps))
         pieces, inputs = self._live(steps, order, last)
-        options: list[tuple[int, Sequence[int]]] = [(int((pieces + inputs).max()), order)]
+        options: list[tuple[Ints, Sequence[int]]] = [(pieces + inputs, order)]
         is_slice = np.array([step.action == "slice" and self._dying_size(step.sources[0], last) > 0 for step in steps])
         if is_slice.any():
             moment = _moment_to_slice(pieces, inputs, is_slice * ints(step.size for step in steps))
             early = np.argsort(np.where(is_slice, np.minimum(order, moment), order), kind="stable").tolist()
-            options.append((int(np.add(*self._live(steps, early, last)).max()), early))
-        peak, best = min(options, key=lambda option: option[0])
-        return self.outlasting(last) + peak, best
+            options.append((np.add(*self._live(steps, early, last)), early))
+        live, best = min(options, key=lambda option: int(option[0].max()))
+        return self.outlasting(last) + live, best
 
     def _live(self, steps: Sequence[Step], order: Sequence[int], last: int) -> tuple[Ints, Ints]:
         """By time: the bytes of the stage's own tensors, and those of the inputs that die in it."""
