@@ -13,32 +13,19 @@ from .comparing import compare
 from .running import Chain, Session, Values
 from .source import Source
 
-_QUANTISED = (
-    "; a float Conv can round differently in strips, which on some inputs moves a QuantizeLinear by a whole step "
-    "(QLinearConv is exact)"
-)
-
 
 def compare_strips(source: Source, original: ModelProto, edited: ModelProto, draft: Path, stripped: Rewritten) -> str:
     """Outputs alone show little, as many models give nearly the same ones for all random inputs."""
     graph, pieces = stripped.original, _pieces(stripped)
-    caveat = _QUANTISED if _quantises_floats(stripped) else ""
     watched = [*stripped.rejoined, *(step.origin for step in pieces.values())]
     # Beside the draft, since the system's temporary folder may be too small for the weights.
     with TemporaryDirectory(".tmp", ".optsolve-", draft.parent) as folder:
         before, after = Path(folder, "original.onnx"), Path(folder, "strips.onnx")
         source.write_part(_exposing(original, watched), before)
         source.write_part(_exposing(edited, [*stripped.rejoined, *pieces]), after)
-        hint = f"nothing was written{caveat}"
+        hint = "nothing was written"
         verdict = compare(source, lambda: Chain([after, draft]), [graph], hint, lambda: _CutSession(before, pieces))
-    return f"{verdict}; the result of each stage was compared too{caveat}"
-
-
-def _quantises_floats(stripped: Rewritten) -> bool:
-    """The runtime adds up a convolution in an order that depends on its shape, and quantising magnifies that."""
-    graph = stripped.original
-    convolves = any(graph.op(name).kind == "Conv" for stage in stripped.stages for name in stage.ops)
-    return convolves and any(op.kind.endswith("QuantizeLinear") for op in graph.ops)
+    return f"{verdict}; the result of each stage was compared too"
 
 
 class _CutSession(Session):

@@ -22,6 +22,8 @@ from .running import has_runtime
 from .source import Source, checker_fault
 from .strip_check import compare_strips
 
+_FLOAT_SUMS = ("Conv", "AveragePool", "LpPool")
+
 
 class StripWriter:
     def __init__(self, model: Model, target: Path, check: bool = False) -> None:
@@ -37,6 +39,7 @@ class StripWriter:
         if stripped is None or not stripped.stages:
             return self._plain.write(result)
         self._check_sizes(stripped)
+        _check_rounding(stripped)
         stripped, order = self._with_unused_names(stripped, result.order or ())
         nodes = in_order(self._nodes(stripped), stripped.graph, order)
         edited = self._model(nodes, stripped)
@@ -96,6 +99,23 @@ class StripWriter:
             if self._check:
                 raise
             return error.message
+
+
+def _check_rounding(stripped: Rewritten) -> None:
+    """The runtime adds up floats in an order that depends on their shape, and quantising magnifies a last bit.
+
+    That shows on few inputs, so comparing the models cannot rule it out.
+    """
+    split = {name for stage in stripped.stages for name in stage.ops}
+    inexact: set[str] = set()
+    for op in stripped.original.ops:
+        if op.kind.endswith("QuantizeLinear") and not inexact.isdisjoint(op.reads):
+            raise OptsolveError(
+                f"cannot write these strips: they round floats differently, which can move `{op.name}` by a whole step",
+                hint="quantise with QLinearConv, which is exact, or leave out --strips",
+            )
+        if (op.name in split and op.kind in _FLOAT_SUMS) or not inexact.isdisjoint(op.reads):
+            inexact.update(op.writes)
 
 
 def _declare(model: ModelProto, graph: Graph, names: Sequence[str]) -> None:

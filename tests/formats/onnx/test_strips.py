@@ -154,17 +154,19 @@ def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, monkeypatch
     assert files_in(tmp_path) == ["source.onnx"]
 
 
-def test_quantised_floats_come_with_a_caveat_and_integer_convolutions_without(tmp_path):
+def test_quantised_floats_are_refused_and_integer_convolutions_are_not(tmp_path):
     constants = "scale = Constant<value_float = 0.5>() zero = Constant<value = uint8 {100}>()"
     outputs = "uint8[1, c, h, w] y"
     source = saved(tmp_path, cnn(f"{constants} y = QuantizeLinear(narrow, scale, zero)", outputs=outputs))
-    assert "by a whole step" in write(source)
+    with pytest.raises(OptsolveError, match="can move `y` by a whole step"):
+        write(source)
+    assert not (tmp_path / "out.onnx").exists()
     body = f"""{constants}
         q = QuantizeLinear(x, scale, zero)
         w = QuantizeLinear(w1, scale, zero)
         y = QLinearConv<pads = [2, 1, 0, 1]>(q, scale, zero, w, scale, zero, scale, zero)"""
     source = saved(tmp_path, cnn("", outputs=outputs, body=body))
-    assert "by a whole step" not in write(source, [Stage(("q", "y"), (1, 7), "keep")])
+    assert "compared too" in write(source, [Stage(("q", "y"), (1, 7), "keep")])
     assert_same(source)
 
 
