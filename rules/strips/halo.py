@@ -11,7 +11,7 @@ class Window(NamedTuple):
     """One axis of an op: `count` results from `size` elements that have padding `before` and `after` them."""
 
     size: int
-    count: int
+    count: int  # type: ignore[assignment]  # Hides `tuple.count`.
     extent: int = 1
     """From the first tap to the last, so with dilation."""
     stride: int = 1

@@ -86,9 +86,9 @@ def _shares(wanted: ByStrip, height: int, stage: Stage, last_height: int) -> ByS
 def _is_kept(survey: Survey, spatial: Spatial, stage: Stage) -> bool:
     if stage.halo != "keep_narrow":
         return stage.halo == "keep"
-    return not (spatial.rows.extent == 1 and (spatial.form != "window" or _widens(survey, spatial))) or (
-        len(spatial.operands) > 1
-    )
+    if spatial.form == "window":
+        return spatial.rows.extent > 1 or not _widens(survey, spatial)
+    return len(spatial.operands) > 1
 
 
 def _widens(survey: Survey, spatial: Spatial) -> bool:

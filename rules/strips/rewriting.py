@@ -14,6 +14,8 @@ from .spelling import Speller
 from .stage import Stage, Step
 from .survey import Survey
 
+_WORDS = {"copy": "rows", "slice": "slice", "pad": "padded", "join": "joined"}
+
 
 @dataclass(frozen=True)
 class Rewritten:
@@ -22,7 +24,7 @@ class Rewritten:
     stages: tuple[Stage, ...]
     """In the order in which they run."""
     steps: Mapping[str, Step]
-    """By new op. Every other op of `graph` is the original's, unchanged."""
+    """By new op, whose inputs name its sources. Every other op of `graph` is the original's, unchanged."""
     constants: tuple[str, ...]
     """The new weights, each with its value."""
 
@@ -50,11 +52,7 @@ def rewrite(graph: Graph, stages: Iterable[Stage], taken: Iterable[str] = ()) ->
             builder.ops.append(op)
         elif op.name == ordered[number].ops[-1]:
             builder.add(ordered[number], _left_in_pieces(survey, ordered[number], stage_of))
-    constants = builder.speller.constants.values()
-    tensors = [*_still_used(graph, builder.ops), *builder.tensors, *constants]
-    rewritten = Graph(graph.name, tensors, builder.ops, graph.outputs, graph.before, graph.opset)
-    steps = dict(zip(builder.names, builder.steps, strict=True))
-    return Rewritten(graph, rewritten, tuple(ordered), steps, tuple(tensor.name for tensor in constants))
+    return builder.finish(tuple(ordered))
 
 
 def _stage_numbers(stages: Sequence[Stage]) -> dict[str, int]:
@@ -78,11 +76,22 @@ def _left_in_pieces(survey: Survey, stage: Stage, stage_of: Mapping[str, int]) -
     }
 
 
-def _still_used(graph: Graph, ops: Iterable[Op]) -> list[Tensor]:
+def _without_unread(ops: Sequence[Op], parts: set[str]) -> list[Op]:
+    """A stride may skip a whole piece of a result that was not joined."""
+    read: set[str] = set()
+    needed = []
+    for op in reversed(ops):
+        if op.name in read or op.name not in parts:
+            read.update(op.reads)
+            needed.append(op)
+    return needed[::-1]
+
+
+def _still_used(graph: Graph, used: set[str]) -> list[Tensor]:
     """Only what the rewrite left unused goes: inner tensors, and the amounts of pads."""
     before = {name for op in graph.ops for name in op.reads + op.writes}
-    after = {name for op in ops for name in op.reads + op.writes}.union(graph.inputs, graph.outputs)
-    return [tensor for name, tensor in graph.tensors.items() if name in after or name not in before]
+    gone = before.difference(used, graph.inputs, graph.outputs)
+    return [tensor for name, tensor in graph.tensors.items() if name not in gone]
 
 
 class _Builder:
@@ -90,19 +99,30 @@ class _Builder:
         self._survey = survey
         self._taken = {*survey.graph.tensors, *taken}
         self._pieces: dict[str, list[Piece]] = {}
-        self.speller = Speller(survey, self._fresh)
+        self._speller = Speller(survey, self._fresh)
         self.ops: list[Op] = []
-        self.tensors: list[Tensor] = []
-        self.steps: list[Step] = []
-        self.names: list[str] = []
+        self._tensors: list[Tensor] = []
+        self._steps: list[Step] = []
+        self._names: list[str] = []
 
     def add(self, stage: Stage, in_pieces: set[str]) -> None:
-        Expansion(self._survey, stage, self.steps, self._pieces).run(in_pieces)
-        for step in self.steps[len(self.names) :]:
+        Expansion(self._survey, stage, self._steps, self._pieces).run(in_pieces)
+        for step in self._steps[len(self._names) :]:
             result = self._result(step)
-            inputs = tuple(source if isinstance(source, str) else self.names[source] for source in step.sources)
-            self.ops.append(self.speller.op(step, inputs, result))
-            self.names.append(result.name)
+            inputs = tuple(source if isinstance(source, str) else self._names[source] for source in step.sources)
+            self.ops.append(self._speller.op(step, inputs, result))
+            self._names.append(result.name)
+
+    def finish(self, stages: tuple[Stage, ...]) -> Rewritten:
+        original = self._survey.graph
+        steps = dict(zip(self._names, self._steps, strict=True))
+        ops = _without_unread(self.ops, {name for name, step in steps.items() if not step.whole})
+        used = {name for op in ops for name in op.reads + op.writes}
+        constants = [tensor for tensor in self._speller.constants.values() if tensor.name in used]
+        tensors = [*_still_used(original, used), *(each for each in self._tensors if each.name in used), *constants]
+        graph = Graph(original.name, tensors, ops, original.outputs, original.before, original.opset)
+        steps = {name: step for name, step in steps.items() if name in used}
+        return Rewritten(original, graph, stages, steps, tuple(tensor.name for tensor in constants))
 
     def _result(self, step: Step) -> Tensor:
         origin = self._survey.graph.tensors[step.origin]
@@ -113,10 +133,10 @@ class _Builder:
         if step.margin:
             shape[step.axis + 1] += step.margin
         name = self._fresh(f"{origin.name}_{_WORDS[step.action]}_{max(step.rows[0], 0)}_{step.rows[1]}")
-        self.tensors.append(
+        self._tensors.append(
             replace(origin, name=name, size=step.size, shape=tuple(shape), role="activation", value=None)
         )
-        return self.tensors[-1]
+        return self._tensors[-1]
 
     def _fresh(self, wish: str) -> str:
         name, attempt = wish, 1
@@ -125,6 +145,3 @@ class _Builder:
             name = f"{wish}_{attempt}"
         self._taken.add(name)
         return name
-
-
-_WORDS = {"copy": "rows", "slice": "slice", "pad": "padded", "join": "joined"}

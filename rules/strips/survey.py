@@ -36,7 +36,7 @@ class Survey:
         return by_rows == found.op.inputs.count(tensor)
 
     def _read(self, op: Op) -> Spatial:
-        found = (tflite_ops if self.dialect is TFLITE else onnx_ops).read(self.graph, op)
+        found = (tflite_ops.read if self.dialect is TFLITE else onnx_ops.read)(self.graph, op)
         tensors = self.graph.tensors
         if not op.pure or any(tensors[name].role == "state" for name in op.reads + op.writes):
             raise NotSpatialError("is random or has state")
