@@ -37,7 +37,7 @@ def viable(menu: Menu, rows: Ints, limits: Ints) -> Viable:
     after = _cheapest(chain.by_place(chain.tail)[::-1], chain.place_count - 1 - chain.head, costs, gaps[::-1])[::-1]
     totals = costs + before[chain.tail] + after[chain.head]
     totals[:, MEMORY] += np.maximum(peak[:, None], bottom)
-    is_within = (totals <= np.minimum(limits, UNLIMITED - 1)[:, None]).all(axis=1)
+    is_within = np.logical_and.reduce(totals <= np.minimum(limits, UNLIMITED - 1)[:, None], axis=1)
     kept = is_within.any(axis=1)
     return Viable(rows[kept], totals[kept].min(axis=2, where=is_within[kept, None], initial=UNLIMITED))
 

@@ -33,7 +33,7 @@ class Candidates:
     @cached_property
     def regions(self) -> dict[int, list[int]]:
         """By last op: the ops of its longest region. Every tail of that list is a region too."""
-        ends = [end for end, op in enumerate(self._graph.ops) if self._can_be_split(op.name) and self._height(end) > 1]
+        ends = [number for number in range(len(self._graph.ops)) if self._can_end(number)]
         if len(ends) > MOST_ENDS:
             padded = np.pad(self._memory, (MOST_OPS - 1, 0))
             fullest = np.lib.stride_tricks.sliding_window_view(padded, MOST_OPS)[ends].max(axis=1)
@@ -75,6 +75,10 @@ class Candidates:
     def _can_be_split(self, name: str) -> bool:
         found = self._survey.spatial.get(name)
         return found is not None and found.op.view_of is None and found.op.work <= _MOST_WORK
+
+    def _can_end(self, op: int) -> bool:
+        name = self._graph.ops[op].name
+        return self._can_be_split(name) and self._height(op) > 1 and self._survey.spatial[name].form != "pad"
 
     def _longest_region(self, last: int) -> list[int]:
         survey, ops = self._survey, self._graph.ops

@@ -22,7 +22,7 @@ _KEEPING = {"recompute": _RECOMPUTED, "overlap": _RECOMPUTED, "keep_narrow": _SO
 
 
 class _Need(NamedTuple):
-    """By strip: a tensor's rows that the strip's result depends on."""
+    """By strip: the rows of a tensor that its readers surely read."""
 
     first: Ints
     end: Ints
@@ -73,9 +73,9 @@ class _Sweep:
         fresh = np.maximum(need.first, need.ahead * (self._keeping != _RECOMPUTED))
         rows = np.maximum(need.end - fresh, 0)
         self._pass_on(position, spatial, need, fresh)
-        if spatial.form != "pad" or self._is_surely_copied(spatial, reads):
+        if spatial.form != "pad" or self._is_surely_copied(position, spatial, reads):
             self._hold(position, spatial, rows, reads)
-            if reads:
+            if reads and spatial.form != "pad":
                 self._hold_kept(position, spatial, need, reads)
             copies = self._sum(np.sign(rows))
         else:
@@ -92,25 +92,33 @@ class _Sweep:
         so_far = np.cumsum(rows * (described.size // (described.shape or ())[operand.axis]))
         later = np.maximum.reduceat(so_far, self._starts)[self._way] - so_far
         with_input = np.minimum(live + size, np.maximum(live, size) + later)
-        return self._outlasting + np.maximum(np.maximum.reduceat(with_input, self._starts), self._joining)
+        highest: Ints = np.maximum.reduceat(with_input, self._starts)
+        return self._outlasting + np.maximum(highest, self._joining)
 
     def _pass_on(self, position: int, spatial: Spatial, need: _Need, fresh: Ints) -> None:
-        window = spatial.rows
-        first, end = _reach(window, need.first, need.end)
-        # SAME padding can take a few rows more than are read, and no copy reads padding alone.
-        spare = 0 if self._tariff.survey.dialect.any_padding else window.stride - 1
-        ahead = np.maximum((need.ahead - 1) * window.stride - window.before + window.extent, window.stride) + spare
-        low, high = _reach(window, fresh, need.end)
+        first, end = _reach(spatial.rows, fresh, need.end)
+        ahead = self._furthest_read(spatial, need.ahead)
         for operand in spatial.operands:
             known = self._needs.get(operand.tensor, _Need(first, end, ahead))
             merged = np.minimum(known.first, first), np.maximum(known.end, end), np.maximum(known.ahead, ahead)
             self._needs[operand.tensor] = _Need(*merged)
-            self._reads.setdefault(operand.tensor, []).append(_Read(position, operand, low, np.maximum(high - low, 0)))
+            self._reads.setdefault(operand.tensor, []).append(
+                _Read(position, operand, first, np.maximum(end - first, 0))
+            )
 
-    def _is_surely_copied(self, pad: Spatial, reads: Sequence[_Read]) -> bool:
-        """It pads the columns, and in a way that none of its readers could do instead."""
+    def _furthest_read(self, spatial: Spatial, end: Ints) -> Ints:
+        """SAME padding can take a few rows more than are read, and a copy goes on until it reads a real row."""
+        survey, window = self._tariff.survey, spatial.rows
+        spare = 0 if survey.dialect.any_padding else window.stride - 1
+        readers = (survey.spatial.get(name, spatial) for name in survey.readers[spatial.op.name])
+        stride = max((each.rows.stride for each in readers), default=1) if spatial.form == "pad" else window.stride
+        least = stride if survey.dialect.any_padding else 2 * stride - 1
+        return np.maximum((end - 1) * window.stride - window.before + window.extent + spare, least)
+
+    def _is_surely_copied(self, position: int, pad: Spatial, reads: Sequence[_Read]) -> bool:
+        """It pads the columns for the next op alone, in a way that this op could not do instead."""
         survey, more = self._tariff.survey, pad.columns
-        if survey.dialect.any_padding or not more.before or len(reads) != 1:
+        if survey.dialect.any_padding or not more.before or [read.position for read in reads] != [position + 1]:
             return False
         own = survey.spatial[survey.readers[pad.op.name][0]].columns
         return not own._replace(size=more.size, before=own.before + more.before, after=own.after + more.after).is_same

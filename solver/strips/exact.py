@@ -27,7 +27,7 @@ _MARGINS = (0.04, 0.1, 0.2)
 class Recipe(NamedTuple):
     allocator: Allocator
     effort: int = UNLIMITED
-    """For the search: about 100,000 a second."""
+    """For the search: about 50,000 a second."""
     chooses_by_cpsat: bool = False
     proves_by_cpsat: bool = False
 

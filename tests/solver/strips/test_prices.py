@@ -1,0 +1,64 @@
+"""Every bound rests on two facts: a price is what the rewritten graph needs, and an estimate is no more than that."""
+
+import random
+
+import numpy as np
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from memory import memory_at_each_step
+from small_cnns import bottleneck, random_net
+
+from optsolve.rules.strips import rewrite
+from optsolve.solver.options import REUSE_MODES, Options
+from optsolve.solver.run import Run
+from optsolve.solver.schedule.evaluate import memory_by_step
+from optsolve.solver.strips.catalogue import Catalogue
+from optsolve.solver.strips.overhead import TENSOR_BYTES, graph_overhead
+from optsolve.solver.strips.problem import StripsProblem
+
+options = st.builds(
+    Options, reuse=st.sampled_from(REUSE_MODES), align=st.sampled_from([1, 16]), keep_inputs=st.booleans()
+)
+
+
+def some_rows(graph, options, seed, count):
+    problem = StripsProblem(graph, options)
+    if problem.candidates.regions:
+        catalogue = Catalogue(problem, Run(workers=1))
+        rows = range(len(catalogue.menu.peak))
+        for row in random.Random(seed).sample(rows, min(count, len(rows))):
+            yield problem, catalogue, row
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), options)
+@example(1802, Options(reuse="none"))  # Nothing reads the rows between the windows of two strips.
+def test_no_estimate_is_above_its_price(seed, options):
+    for problem, catalogue, row in some_rows(random_net(seed, 9, 30), options, seed, 40):
+        estimate = [catalogue.menu.peak[row], *catalogue.menu.costs[row]]
+        assert (np.array(estimate) <= problem.tariff.price(catalogue.stage(row))).all(), catalogue.stage(row)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), options)
+def test_a_price_is_what_the_rewritten_graph_needs(seed, options):
+    graph = random_net(seed, 8, 16)
+    for problem, catalogue, row in some_rows(graph, options, seed, 6):
+        price, split = problem.tariff.price(stage := catalogue.stage(row)), problem.split([stage])
+        names, schedule = [op.name for op in split.graph.ops], split.allocation.schedule
+        live = dict(zip(names, memory_by_step(schedule, schedule.given_order).tolist(), strict=True))
+        peak = max(live[name] for name in split.rewrite.steps)
+        assert price.peak == peak or (options.reuse == "inplace" and price.peak < peak), stage
+        assert price.work == max(split.rewrite.extra_work, 0)
+        added = max(graph_overhead(split.graph) - graph_overhead(graph), 0)
+        assert abs(price.overhead - added) <= TENSOR_BYTES * len(split.rewrite.steps)
+        whole = [number for number, op in enumerate(graph.ops) if op.name not in stage.ops]
+        assert all(catalogue.menu.floor[op] <= live[graph.ops[op].name] for op in whole)
+
+
+def test_slicing_ahead_frees_the_input():
+    graph = bottleneck(tflite=False)
+    problem = StripsProblem(graph, Options())
+    stage = problem.candidates.stage([0, 1, 2], (6, "keep"))
+    in_turn = rewrite(graph, [stage]).graph
+    assert problem.tariff.price(stage).peak < max(memory_at_each_step(in_turn, [op.name for op in in_turn.ops]))
