@@ -24,19 +24,19 @@ class Tap(NamedTuple):
 
 def taps_of(rewritten: Rewritten) -> tuple[list[Tap], list[Tap]]:
     """In the original and in the new graph: each rejoined tensor, and each piece that one stage takes from another."""
-    steps, names = list(rewritten.steps.values()), list(rewritten.steps)
+    steps, graph = rewritten.steps, rewritten.graph
     stage_of = {name: number for number, stage in enumerate(rewritten.stages) for name in stage.ops}
-    tapped = {number for number, step in enumerate(steps) if step.whole}
-    for step in steps:
-        for source in step.sources:
-            while isinstance(source, int) and steps[source].action == "pad":
-                source = steps[source].sources[0]
-            if isinstance(source, int) and _crosses(stage_of, steps[source].origin, step.origin):
+    tapped = set(rewritten.rejoined)
+    for name, step in steps.items():
+        for source in graph.op(name).reads:
+            while source in steps and steps[source].action == "pad":
+                source = graph.op(source).inputs[0]
+            if source in steps and _crosses(stage_of, steps[source].origin, step.origin):
                 tapped.add(source)
-    spans = {number: steps[number].rows for number in sorted(tapped)}
+    spans = {name: step.rows for name, step in steps.items() if name in tapped}
     return (
-        [Tap(steps[number].origin, first, end - first) for number, (first, end) in spans.items()],
-        [Tap(names[number], 0, end - first) for number, (first, end) in spans.items()],
+        [Tap(steps[name].origin, first, end - first) for name, (first, end) in spans.items()],
+        [Tap(name, 0, end - first) for name, (first, end) in spans.items()],
     )
 
 
