@@ -27,6 +27,8 @@ def curve(planner: Planner, unsplit: int, answer: Choice, run: Run) -> list[dict
             Search(menu, planner.catalogue.refine, good_choices).least(goal, run, _EFFORT)
         choices = good_choices(menu, viable(menu, np.flatnonzero(menu.is_priced), goal.limits).rows, goal)
         points += [choice for choice in choices if choice.rows]
+    if problem.options.budget is None:  # A lower price within the cap is one that no plan reached.
+        points = [point for point in points if point.memory >= answer.memory or point.work > (problem.work_cap or 0)]
     falling: list[Choice] = []
     for point in sorted(points, key=lambda point: (point.work, point.memory)):
         if point.memory < (falling[-1].memory if falling else UNLIMITED):

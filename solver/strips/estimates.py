@@ -92,8 +92,8 @@ class _Sweep:
         so_far = np.cumsum(rows * (described.size // (described.shape or ())[operand.axis]))
         later = np.maximum.reduceat(so_far, self._starts)[self._way] - so_far
         with_input = np.minimum(live + size, np.maximum(live, size) + later)
-        highest: Ints = np.maximum.reduceat(with_input, self._starts)
-        return self._outlasting + np.maximum(highest, self._joining)
+        highest: Ints = np.maximum(np.maximum.reduceat(with_input, self._starts), self._joining)
+        return highest + self._outlasting
 
     def _pass_on(self, position: int, spatial: Spatial, need: _Need, fresh: Ints) -> None:
         first, end = _reach(spatial.rows, fresh, need.end)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.index import Ints, ints
+from ...graph.index import Ints
 from ..run import Run
 from ..schedule.evaluate import memory_by_step
 from .bounds import viable
@@ -119,7 +119,6 @@ def _by_cpsat(run: Run) -> Chooser:
     def choose(menu: Menu, rows: Ints, goal: Goal) -> list[Choice]:
         rows = viable(menu, rows, goal.limits).rows
         found = _cpsat(menu, rows, goal, run)[0] if len(rows) else None
-        within = [each for each in (menu.choice(()), found) if each and (ints(each[:3]) <= goal.limits).all()]
-        return sorted(within, key=lambda each: each.cost(goal.aim))
+        return [found] if found else []
 
     return choose

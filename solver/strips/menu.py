@@ -42,6 +42,9 @@ class Goal(NamedTuple):
     def limits(self) -> Ints:
         return ints(min(limit, UNLIMITED) for limit in (self.memory, self.work, self.ops))
 
+    def allows(self, choice: Choice) -> bool:
+        return choice.memory <= self.memory and choice.work <= self.work and choice.ops <= self.ops
+
     def at_most(self, value: int) -> "Goal":
         """Of its aim."""
         limits = self.limits

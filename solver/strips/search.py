@@ -32,7 +32,8 @@ class Search(NamedTuple):
     choose: Chooser
 
     def least(self, goal: Goal, run: Run, effort: int = UNLIMITED) -> Found:
-        menu, best = self.menu, None
+        menu, whole = self.menu, self.menu.choice(())
+        goal = goal.beyond(best := whole if goal.allows(whole) else None)
         hopeful = viable(menu, np.arange(len(menu.peak)), goal.limits)
         while True:
             if choices := self.choose(menu, hopeful.rows[menu.is_priced[hopeful.rows]], goal):
