@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..graph.errors import OptsolveError, missing_extra
+from ..graph.limits import MAX_GDL_BYTES
 from .exits import Exit
 
 _STANDARD_INPUT = Path("-")
@@ -50,12 +51,12 @@ def _format_file(path: Path, check: bool) -> Exit:
 
 def _exact_text(path: Path, name: str) -> str:
     """With its own line ends, as those too may need to change."""
-    from ..dsl.files import unreadable
+    from ..graph.input_files import check_size, read_bytes
 
+    content = sys.stdin.buffer.read(MAX_GDL_BYTES + 1) if path == _STANDARD_INPUT else read_bytes(path, MAX_GDL_BYTES)
+    check_size(name, len(content), MAX_GDL_BYTES)
     try:
-        return (sys.stdin.buffer.read() if path == _STANDARD_INPUT else path.read_bytes()).decode()
-    except OSError as error:
-        raise unreadable(path, error) from None
+        return content.decode()
     except UnicodeDecodeError:
         raise OptsolveError(f"`{name}` is not UTF-8 text", hint="save the file as UTF-8") from None
 

@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..graph.errors import Location, OptsolveError
+from ..graph import input_files
+from ..graph.limits import MAX_GDL_BYTES
 from ..rules.rule import Rule
 
 DEFAULT_RULE_SET = "generic"
@@ -28,18 +29,7 @@ def is_built_in_device_file(file: str) -> bool:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8")
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except UnicodeDecodeError as error:
-        lines = error.object[: error.start].decode().split("\n")
-        at = Location(str(path), len(lines), len(lines[-1]) + 1)
-        raise OptsolveError("this is not UTF-8 text", at, "save the file as UTF-8") from None
-
-
-def unreadable(path: Path, error: OSError) -> OptsolveError:
-    return OptsolveError(f"cannot read `{path}`: {(error.strerror or str(error)).lower()}")
+    return input_files.read_text(path, MAX_GDL_BYTES)
 
 
 class DefaultRules(Sequence[Rule]):

@@ -16,7 +16,8 @@ from zlib import crc32
 import lark
 
 from ..graph.errors import OptsolveError, did_you_mean
-from ..graph.limits import MAX_EXPRESSION_DEPTH
+from ..graph.input_files import check_size
+from ..graph.limits import MAX_EXPRESSION_DEPTH, MAX_GDL_BYTES
 from ..rules.expression import Expression
 from .recovery import without_statement
 from .syntax import Source, Statement
@@ -54,6 +55,7 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def parse(text: str, file: str) -> Source:
+    check_size(file, len(text), MAX_GDL_BYTES)
     text = plain_text(text)
     terminals = _terminals()
     tokens = scan(text, file, terminals)

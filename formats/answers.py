@@ -1,22 +1,21 @@
 """Saved answers: JSON files of a numbered format."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..dsl.files import unreadable
-from ..graph.errors import Location, OptsolveError
+from ..graph.errors import OptsolveError
 from ..solver.result import FORMAT
+from .json_file import read_json
 
 
 def read_answer(path: Path) -> Mapping[str, Any]:
-    return checked_answer(_read(path), f"`{path}`")
+    return checked_answer(read_json(path), f"`{path}`")
 
 
 def read_own_answer(path: Path) -> object:
     """A saved answer, or only some of its keys. Whatever else is JSON is left for the evaluator to reject."""
-    answer = _read(path)
+    answer = read_json(path)
     if isinstance(answer, Mapping) and answer.get("format", FORMAT) != FORMAT:
         raise _other_format(f"`{path}`", answer["format"])
     return answer
@@ -24,17 +23,6 @@ def read_own_answer(path: Path) -> object:
 
 def _other_format(source: str, found: object) -> OptsolveError:
     return OptsolveError(f"{source} has format {found!r}, and this release reads format {FORMAT}")
-
-
-def _read(path: Path) -> object:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except json.JSONDecodeError as error:
-        raise OptsolveError(f"this is not JSON: {error.msg}", Location(str(path), error.lineno, error.colno)) from None
-    except (ValueError, RecursionError):
-        raise OptsolveError(f"`{path}` is not a saved answer: it cannot be read as JSON") from None
 
 
 def checked_answer(saved: object, source: str) -> Mapping[str, Any]:

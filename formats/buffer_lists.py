@@ -4,13 +4,14 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..dsl.files import read_text
 from ..graph.errors import Location, OptsolveError, did_you_mean
 from ..graph.graph import Graph
-from ..graph.limits import MAX_AMOUNT, MAX_OPS, MAX_TOTAL_BYTES
+from ..graph.input_files import read_text
+from ..graph.limits import MAX_AMOUNT, MAX_CSV_BYTES, MAX_OPS, MAX_TOTAL_BYTES
 from ..model import BufferList, ListedBuffer, Model
 from ..solver.result import Result
 from .output import write_whole
@@ -53,7 +54,7 @@ def read_buffer_list(path: Path) -> Model:
 
 def _table(path: Path) -> list[_Row]:
     """From the header on. It is the first row that names two known columns, under whichever separator does that."""
-    text = read_text(path).removeprefix("\ufeff")
+    text = read_text(path, MAX_CSV_BYTES).removeprefix("\ufeff")
     for separator in ",;\t":
         rows = _rows(text, separator, str(path))
         titles: list[_Row] = []
@@ -62,7 +63,7 @@ def _table(path: Path) -> list[_Row]:
                 for title in titles:
                     if sum(map(bool, title.cells)) >= len(_REQUIRED) and any(map(str.isdecimal, title.cells[1:])):
                         raise OptsolveError("this looks like a buffer, but it is above the header", title.at)
-                return [row, *rows]
+                return [row, *islice(rows, MAX_OPS + 1)]
             titles.append(row)
     raise OptsolveError(f"`{path}` has no header", hint=f"a list of buffers starts with {','.join(_REQUIRED)}")
 

@@ -10,10 +10,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from ..dsl.files import DEFAULT_RULE_SET, DefaultRules, unreadable
+from ..dsl.files import DEFAULT_RULE_SET, DefaultRules
 from ..graph.errors import OptsolveError, UnknownDimensionError, unknown_choice
 from ..graph.graph import Graph
-from ..graph.limits import MAX_AMOUNT
+from ..graph.input_files import check_regular_file
+from ..graph.limits import MAX_AMOUNT, MAX_ONNX_BYTES, MAX_TFLITE_BYTES
 from ..model import Model
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _READERS = {
     ".pt2": (".pytorch.graphs", "read_pt2"),
 }
 """Module and function, imported on first use."""
+_SIZE_LIMITS = {".onnx": MAX_ONNX_BYTES, ".onnxtxt": MAX_ONNX_BYTES, ".tflite": MAX_TFLITE_BYTES}
 
 
 def load(
@@ -68,7 +70,7 @@ def load(
 
 
 def _model(file: Path, bound: Mapping[str, int], graph: str | None, additions: list[str]) -> Model:
-    _check_readable(file)
+    check_regular_file(file)
     if file.suffix.lower() == _GDL:
         program = _program(bound)
         program.add_file(file, str(file))
@@ -82,7 +84,7 @@ def _model(file: Path, bound: Mapping[str, int], graph: str | None, additions: l
 
 def read_graph(file: Path, dims: Mapping[str, int]) -> Graph:
     """From a model file of any format but `.gdl`."""
-    _check_readable(file)
+    check_regular_file(file, _SIZE_LIMITS.get(file.suffix.lower()))
     if file.suffix.lower() not in _READERS:
         raise _unknown_format(file, list(_READERS))
     module, function = _READERS[file.suffix.lower()]
@@ -96,15 +98,6 @@ def _read_module(module: object, dims: Mapping[str, int]) -> Graph:
     from .pytorch.graphs import read_module
 
     return read_module(module, dims)
-
-
-def _check_readable(file: Path) -> None:
-    try:
-        file.open("rb").close()
-    except OSError as error:
-        raise unreadable(file, error) from None
-    except ValueError:
-        raise OptsolveError(f"{str(file)!r} is not a file name") from None
 
 
 def _unknown_format(file: Path, extensions: list[str]) -> OptsolveError:

@@ -1,5 +1,12 @@
 """Input past these limits is refused. They keep every sum inside 64-bit integers and every reader quick."""
 
+MAX_GDL_BYTES = 2**27
+MAX_CSV_BYTES = 2**28
+MAX_JSON_BYTES = 2**31
+MAX_ONNX_BYTES = 2**31
+MAX_TFLITE_BYTES = 2**33
+MAX_ROWS_BYTES = 2**33
+
 MAX_TOTAL_BYTES = 2**56
 MAX_TOTAL_NANOSECONDS = 2**56
 MAX_OPS = 1_000_000

@@ -2,11 +2,15 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from ...formats.output import check_target, write_whole
 from ...graph.errors import OptsolveError
+from ...graph.input_files import check_regular_file, read_bytes
+from ...graph.limits import MAX_ROWS_BYTES
 from .tasks import Outcome, Task
 
 FORMAT = 1
@@ -18,10 +22,7 @@ class RowsFile:
     def __init__(self, path: Path) -> None:
         check_target(path, [".jsonl"])
         self._path = path
-        try:
-            content = path.read_bytes() if path.exists() else b""
-        except OSError as error:
-            raise OptsolveError(f"cannot read `{path}`: {error.strerror}") from None
+        content = _content(path)
         lines = [_parsed(line) for line in content.splitlines() if line.strip()]
         if lines:
             self._check_header(lines[0])
@@ -31,7 +32,7 @@ class RowsFile:
         self._values = {
             row["key"]: row["value"]
             for row in lines
-            if isinstance(row.get("key"), str) and isinstance(row.get("value"), dict)
+            if isinstance(row.get("key"), str) and row.get("value") and row.get("checksum") == _checksum(row)
         }
 
     def saved(self, key: str | None) -> Outcome | None:
@@ -40,9 +41,10 @@ class RowsFile:
     def add(self, key: str | None, task: Task, outcome: Outcome) -> None:
         """A failure, or a row without a key, is there to be read, and is never served."""
         row = {"key": key, "case": task.case.name, "task": task.label, "value": outcome.value, "error": outcome.error}
+        line = json.dumps(row | {"checksum": _checksum(row)})
         try:
             with self._path.open("ab") as file:
-                file.write(b"\n" * self._ends_mid_line + f"{json.dumps(row)}\n".encode())
+                file.write(b"\n" * self._ends_mid_line + f"{line}\n".encode())
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
@@ -59,6 +61,18 @@ class RowsFile:
                 f"`{self._path}` has rows of format {header.get('format')}, and this version reads format {FORMAT}",
                 hint="upgrade optsolve, or choose another name",
             )
+
+
+def _content(path: Path) -> bytes:
+    if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises for a name that is too long)
+        return b""
+    check_regular_file(path)
+    return read_bytes(path, MAX_ROWS_BYTES)
+
+
+def _checksum(row: Mapping[str, Any]) -> int:
+    """A saved value is believed without being scored again, so one that was edited or damaged must not be served."""
+    return crc32(json.dumps([row["key"], row["value"]]).encode())
 
 
 def _parsed(line: bytes) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def test_a_rerun_resumes_but_sees_a_changed_answer():
     ("words", "message"),
     [
         ("a.gdl --answer gone.json", "gone.json"),
-        ("a.gdl --answer b.gdl", "not JSON"),
+        ("a.gdl --answer b.gdl", "not valid JSON"),
         ("a.gdl --answer new.json", "format 2"),
         ("a.gdl b.gdl --answer wide.json", "each of 2 models"),
         ("a.gdl other/a.gdl --answer mine", "for both"),
