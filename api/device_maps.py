@@ -79,6 +79,7 @@ def device_map(
         proof=best.proof.to_dict(),
         seconds=run.elapsed,
         interrupted=run.interrupted,
+        timed_out=run.timed_out,
         warnings=warnings(problem, homes) + unmoved_tensors(module, found),
         devices={part.name: hardware.devices[home].name for part, home in zip(problem.parts, homes, strict=True)},
         details={"usage": {name: asdict(use) for name, use in usage(problem, homes).items()}},

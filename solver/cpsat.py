@@ -74,9 +74,11 @@ def minimize(
             bound = value
             if on_bound:
                 on_bound(value)
+                if run.expired:
+                    solver.stop_search()
 
     solver.best_bound_callback = lambda value: raise_bound(_whole_bound(value))
-    listener = _Listener(on_solution) if on_solution else None
+    listener = _Listener(on_solution, run) if on_solution else None
     status = _solve(solver, model, run, listener)
     if listener and listener.error:
         raise listener.error
@@ -140,12 +142,21 @@ def _solve(
     if run.expired:
         return cp_model.UNKNOWN
     status = run.supervise(lambda: solver.solve(model, listener), solver.stop_search)
+    if status in (cp_model.FEASIBLE, cp_model.UNKNOWN) and not run.expired and _may_have_timed_out(solver):
+        run.note_timeout()
     if status != cp_model.MODEL_INVALID:
         return status
     fault = model.validate() or solver.solution_info()
     if "overflow" in fault or "int64" in fault:
         raise TooLargeError("the sizes or times are too large for CP-SAT's 64-bit integers")
     raise RuntimeError(f"invalid CP-SAT model: {fault[:500]}")
+
+
+def _may_have_timed_out(solver: cp_model.CpSolver) -> bool:
+    """CP-SAT stops early by as much as its longest step so far, so at any time in the second half of its limit."""
+    limits = solver.parameters
+    has_work_left = solver.deterministic_time < limits.max_deterministic_time
+    return bool(has_work_left and 2 * solver.wall_time >= limits.max_time_in_seconds)
 
 
 def _whole_bound(value: float) -> int:
@@ -158,9 +169,9 @@ def _whole_bound(value: float) -> int:
 class _Listener(cp_model.CpSolverSolutionCallback):
     """Carries an exception past the C++ frames, where it would end the process."""
 
-    def __init__(self, on_solution: Callable[[Solution], object]) -> None:
+    def __init__(self, on_solution: Callable[[Solution], object], run: Run) -> None:
         super().__init__()
-        self._on_solution = on_solution
+        self._on_solution, self._run = on_solution, run
         self.error: Exception | None = None
 
     def on_solution_callback(self) -> None:
@@ -168,4 +179,6 @@ class _Listener(cp_model.CpSolverSolutionCallback):
             self._on_solution(self)
         except Exception as error:
             self.error = error
+        # A stop from the supervising thread would land at a different point of the search each time.
+        if self.error or self._run.expired:
             self.stop_search()

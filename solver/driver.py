@@ -78,6 +78,7 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
             unit=judge.unit,
             proof=_proof_fields(best),
             interrupted=run.interrupted,
+            timed_out=run.timed_out,
             seconds=run.elapsed,
             **fields,
         )

@@ -37,6 +37,8 @@ class Result(Displayed):
     seconds: float
     fits: Literal["yes", "no", "unknown"] | None = None
     interrupted: bool = False
+    timed_out: bool = False
+    """Whether the time limit, or a phase's share of it, cut any work short. If not, one worker repeats the answer."""
     warnings: list[str] = field(default_factory=list)
     order: list[str] | None = None
     offsets: dict[str, int] | None = None

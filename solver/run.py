@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 DEFAULT_TIME_LIMIT = 10.0
 POLL_SECONDS = 0.01
+_LONGEST_LOAN = 86_400.0
+"""Libraries refuse an infinite limit."""
 
 
 class Observer:
@@ -36,6 +38,7 @@ class _Clock:
     started: float = field(default_factory=time.perf_counter)
     paused_at: float | None = None
     interrupted: bool = False
+    timed_out: bool = False
 
     @property
     def elapsed(self) -> float:
@@ -45,7 +48,8 @@ class _Clock:
 class Run:
     """Methods poll `expired` and then return promptly; whatever they found is already in the incumbent.
 
-    Phases inside a method are bounded by work done, not by the clock, so that one worker repeats its answer.
+    One worker repeats its answer unless `timed_out`. So ask `expired` or `affords` rather than decide by `remaining`,
+    and give time to a library through `lending`.
     """
 
     def __init__(
@@ -59,7 +63,7 @@ class Run:
         self.workers = workers or _usable_cores()
         self.observer = observer or Observer()
         self._clock = _Clock()
-        self._deadline = time_limit
+        self._time_limit = self._deadline = time_limit
         self._stop_conditions: tuple[Callable[[], bool], ...] = ()
 
     @property
@@ -75,15 +79,30 @@ class Run:
         return self._clock.interrupted
 
     @property
+    def timed_out(self) -> bool:
+        """Whether the clock has ended or ruled out any work, in any part of the run."""
+        return self._clock.timed_out
+
+    @property
     def expired(self) -> bool:
-        return self.interrupted or not self.remaining or any(holds() for holds in self._stop_conditions)
+        return self.interrupted or any(holds() for holds in self._stop_conditions) or not self.affords(0)
+
+    def affords(self, seconds: float) -> bool:
+        if self.remaining > seconds:
+            return True
+        if seconds <= self._time_limit:  # Else the answer is no at any speed.
+            self.note_timeout()
+        return False
+
+    def note_timeout(self) -> None:
+        self._clock.timed_out = True
 
     def interrupt(self) -> None:
         self._clock.interrupted = True
 
     def share(self, fraction: float) -> "Run":
         """A part of this run that may use `fraction` of the time left."""
-        part = copy.copy(self)
+        part = copy.copy(self) if fraction else self.until(lambda: True)  # Given no time, it has not run out of it.
         part._deadline = self.elapsed + fraction * self.remaining
         return part
 
@@ -92,6 +111,14 @@ class Run:
         part = copy.copy(self)
         part._stop_conditions += (condition,)
         return part
+
+    @contextmanager
+    def lending(self, most: float = _LONGEST_LOAN) -> Iterator[float]:
+        """The seconds that a library may take, if it reads the clock itself."""
+        began, seconds = self.elapsed, min(most, max(self.remaining, POLL_SECONDS))
+        yield seconds
+        if self.elapsed - began >= seconds:
+            self.note_timeout()
 
     @contextmanager
     def start_up(self) -> Iterator[None]:

@@ -112,7 +112,7 @@ class PlanProblem:
     def sparing(self, run: Run) -> Run:
         """Ends early enough to pack, judge and save a last plan, none of which can be cut short."""
         spared = _FINISHING_SECONDS_PER_OP * (self.place.op_count + 1)
-        return run.share(1 - spared / max(run.remaining, spared))
+        return run.share(1 - spared / max(run.remaining, spared) if run.affords(spared) else 0)
 
     def _kernels(self, selection: Selection) -> Kernels:
         """Raises `InvalidAnswerError` if the matches cannot be fused together."""

@@ -54,5 +54,6 @@ def _largest_sum(alone: Sequence[int], kernels: Sequence[TimedKernel], run: Run)
     solver.Objective().SetMaximization()
     solver.SetTimeLimit(1 + int(1000 * min(run.remaining, 1)))
     if solver.Solve() != Solver.OPTIMAL:
+        run.note_timeout()
         return alone
     return [min(max(int(variable.solution_value()), 0), time) for variable, time in zip(share, alone, strict=True)]

@@ -6,6 +6,7 @@ It imports nothing of optsolve, which keeps its start short.
 
 import json
 import sys
+from typing import Any
 
 from omnimalloc import Allocation
 from omnimalloc._cpp import Partition, try_solve_many
@@ -13,10 +14,15 @@ from omnimalloc._cpp import Partition, try_solve_many
 _PRUNING = dict.fromkeys(("canonical", "dominance", "floor_inference", "monotonic_floor", "decompose"), True)
 
 
+def packed_within(partition: Any, keys: str, height: int, nodes: int, seconds: float) -> Any:
+    """The lowest packing found, or None. With more than one thread, it would differ from run to run."""
+    member = partition.reorder(keys).with_bound(height + 1)
+    return try_solve_many([member], height + 1, nodes, **_PRUNING, timeout=seconds, num_threads=1)
+
+
 def _offsets(rows: list[list[int]], keys: str, height: int, nodes: int, seconds: float) -> object:
     partition = Partition.from_allocations([Allocation(number, *row) for number, row in enumerate(rows)])
-    member = partition.reorder(keys).with_bound(height + 1)
-    found = try_solve_many([member], height + 1, nodes, **_PRUNING, timeout=seconds, num_threads=1)
+    found = packed_within(partition, keys, height, nodes, seconds)
     return [placed.offset for placed in sorted(found.allocations, key=lambda placed: placed.id)] if found else None
 
 

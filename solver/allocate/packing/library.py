@@ -2,6 +2,7 @@
 are live together, so each is kept short and skipped on inputs that are too dense for it."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ _QUICK_CONFLICTS = 100_000
 """So few take only milliseconds, which is worth it even when time is up."""
 _SEARCH_BLOCKS = 150
 """It reads the clock only every 256 nodes, which on larger inputs can take seconds."""
-_SEARCH_SECONDS = 1.0
-_SEARCH_THREADS = 6
-"""With fewer, the search only steps down from its best packing and never aims at the live peak."""
+_SEARCH_KEYS = ("TWA", "TAW", "WAT")
+"""Orders of the blocks, in omnimalloc's letters."""
+_GREEDY_KEYS = (*_SEARCH_KEYS, "", "AWT", "ATW", "WTA", "ZAT", "ZTA", "OAT", "OTA", "LAT", "UAT")
+_NODES_PER_BLOCK = (4, 32, 256)
 
 
 def greedy_by_size(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
@@ -36,16 +38,27 @@ def greedy_by_size(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
 
 
 def branch_and_bound(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
-    """Its claim of optimality rests on the clock, so only its packing is used."""
-    if len(blocks) > _SEARCH_BLOCKS:
+    """Short searches on one thread, each ended by a count of nodes. A failed one proves nothing."""
+    if len(blocks) > _SEARCH_BLOCKS or run.expired:
         return
     with run.start_up():
-        from omnimalloc.allocators import SupermallocAllocator
-    timeout = min(_SEARCH_SECONDS, run.remaining)
-    if run.expired or not timeout:
-        return
-    found = SupermallocAllocator(timeout=timeout, num_threads=_SEARCH_THREADS).solve(_allocations(blocks))
-    best.offer(settled(blocks, _offsets(blocks, found.allocations), lambda: run.expired))
+        from omnimalloc._cpp import Partition, greedy_pack_portfolio
+
+        from .branching_process import packed_within
+
+    def offer(found: Any) -> None:
+        if found:
+            best.offer(settled(blocks, _offsets(blocks, found.allocations), lambda: run.expired))
+
+    partition = Partition.from_allocations(_allocations(blocks))
+    offer(greedy_pack_portfolio(partition, _GREEDY_KEYS, None, 1))
+    for nodes, at_bound, keys in product(_NODES_PER_BLOCK, (True, False), _SEARCH_KEYS):
+        if best.closed or best.objective is None or run.expired:
+            return
+        height = best.bound if at_bound else best.objective - 1
+        with run.lending() as seconds:
+            found = packed_within(partition, keys, height, nodes * len(blocks), seconds)
+        offer(found)
 
 
 def _allocations(blocks: Blocks) -> tuple[Any, ...]:

@@ -99,10 +99,11 @@ class Restarts:
             "keys": attempt.keys,
             "height": attempt.height,
             "nodes": attempt.effort * len(blocks),
-            # A try that ends by itself still reports its best packing.
-            "seconds": min(_LONGEST_TRY_SECONDS, max(0.9 * self._run.remaining, 0.01)),
         }
-        reply = self._run.supervise(lambda: _exchange(process, json.dumps(request)), process.kill)
+        # A try that ends by itself still reports its best packing.
+        with self._run.share(0.9).lending(_LONGEST_TRY_SECONDS) as seconds:
+            line = json.dumps(request | {"seconds": seconds})
+            reply = self._run.supervise(lambda: _exchange(process, line), process.kill)
         if not reply.endswith(b"\n"):
             return False
         if offsets := json.loads(reply):

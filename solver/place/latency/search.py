@@ -115,8 +115,8 @@ def _then(lane: Iterator[None], run: Run, following: Iterator[None]) -> Iterator
 def _is_worth_building(problem: PlaceProblem, run: Run) -> bool:
     link_classes = min(problem.transfer.shape[1] - 1, problem.device_count)
     per_device = 2 * problem.op_count + len(problem.hold_op) + len(problem.flow_op) * max(link_classes, 1)
-    affordable = min(run.remaining * _CONSTRAINTS_PER_SECOND, _MOST_CONSTRAINTS)
-    return not run.expired and per_device * problem.device_count <= affordable
+    count = per_device * problem.device_count
+    return not run.expired and count <= _MOST_CONSTRAINTS and run.affords(count / _CONSTRAINTS_PER_SECOND)
 
 
 def _solve_briefly(problem: PlaceProblem, best: Incumbent[Placement], run: Run) -> None:

@@ -42,7 +42,8 @@ def _lines_to_solve(problem: PlaceProblem) -> list[Line]:
 
 def _is_affordable(terms: int, problem: PlaceProblem, run: Run) -> bool:
     link_classes = min(max(problem.transfer.shape[1] - 1, 1), problem.device_count)
-    return terms * link_classes * problem.device_count <= min(run.remaining, 100) * _TERMS_PER_SECOND
+    seconds: float = terms * link_classes * problem.device_count / _TERMS_PER_SECOND
+    return seconds <= 100 and run.affords(seconds)
 
 
 def _solve_lines(problem: PlaceProblem, lines: list[Line], best: Incumbent[Placement], run: Run) -> None:
