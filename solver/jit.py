@@ -6,11 +6,13 @@ This module imports Numba, so import it, and every module of kernels, inside `wi
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import cgutils, event
+from numba.core.caching import FunctionCache
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -25,6 +27,15 @@ StopFlag = NDArray[np.uint8]
 Floats = NDArray[np.float64]
 
 _COMPILE_NOTICE = "Compiling search kernels. This happens once and is not charged to the time limit."
+_UNCACHED_NOTICE = "Compiling search kernels. Set NUMBA_CACHE_DIR to a writable folder, and this will happen only once."
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own fails the compile when the disk is full."""
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[P, T]) -> Callable[P, T]:
@@ -32,7 +43,10 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
 
     Numba's cache notices edits only to a kernel's own file, so keep a kernel and its helpers in one.
     """
-    return cast(Callable[P, T], numba.njit(function, cache=True, nogil=True))
+    dispatcher = numba.njit(function, nogil=True)
+    with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
+        dispatcher._cache = _Cache(function)
+    return cast(Callable[P, T], dispatcher)
 
 
 def step(function: Callable[P, T]) -> Callable[P, T]:
@@ -93,10 +107,11 @@ def _compile(run: Run, dispatcher: Any, arguments: tuple[object, ...]) -> None:
     if signature in dispatcher.overloads:
         return
     outcome: Future[object] = Future()
+    notice = _COMPILE_NOTICE if dispatcher.stats.cache_path else _UNCACHED_NOTICE
 
     def load() -> None:
         try:
-            with event.install_listener("numba:compile", _Announcer(run)):
+            with event.install_listener("numba:compile", _Announcer(run, notice)):
                 outcome.set_result(dispatcher.compile(signature))
         except Exception as error:
             outcome.set_exception(error)
@@ -113,11 +128,11 @@ def _compile(run: Run, dispatcher: Any, arguments: tuple[object, ...]) -> None:
 class _Announcer(event.Listener):  # type: ignore[misc]
     """Numba sends this event for a real compile only, not for a load from its cache."""
 
-    def __init__(self, run: Run) -> None:
-        self._observer = run.observer
+    def __init__(self, run: Run, notice: str) -> None:
+        self._observer, self._notice = run.observer, notice
 
     def on_start(self, _event: object) -> None:
-        self._observer.announce(_COMPILE_NOTICE)
+        self._observer.announce(self._notice)
 
     def on_end(self, _event: object) -> None:
         pass
