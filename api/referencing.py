@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..formats.output import check_target
+from ..formats.output import check_target, taking_turns
 from ..formats.references import entry_for, read_references, reference_key, write_references
 from ..graph.errors import InvalidAnswerError, OptsolveError
 from ..model import Model
@@ -28,6 +28,10 @@ class Reference:
         """By case; None without a valid answer."""
 
     def improve(self, cases: Iterable[Case]) -> None:
+        with taking_turns(self._path):
+            self._merge(cases)
+
+    def _merge(self, cases: Iterable[Case]) -> None:
         """The file is read again, as another job may have improved it meanwhile."""
         entries, changed = read_references(self._path), False
         for case in filter(_has_worthy_answer, cases):

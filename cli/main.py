@@ -11,6 +11,7 @@ from ..solver.problems import PROBLEMS
 from . import analyzing, checking, comparing, converting, editing, judging, planning
 from .exits import Exit
 from .solving import solving_command
+from .streams import guard_streams
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,6 +54,7 @@ for file_command in (checking.check, editing.fmt, converting.convert, editing.ls
 
 
 def main() -> None:
+    guard_streams()
     try:
         app(prog_name="optsolve")
     except OptsolveError as error:

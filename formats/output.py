@@ -1,10 +1,10 @@
 """Writing files whole or not at all."""
 
 import os
-import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,10 +15,27 @@ def check_target(path: Path, extensions: Iterable[str], sources: Iterable[Path] 
     """Refuse before a long solve what would fail after it."""
     if path.suffix.lower() not in extensions:
         raise OptsolveError(f"cannot write `{path}`", hint=f"its name must end in {' or '.join(extensions)}")
-    if not path.parent.is_dir():
-        raise OptsolveError(f"cannot write `{path}`: there is no folder `{path.parent}`")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise OptsolveError(f"`{path}` is also an input, and will not be overwritten", hint="choose another name")
+    with _failing_clearly(path):
+        if not path.parent.is_dir():
+            raise OptsolveError(f"cannot write `{path}`: there is no folder `{path.parent}`")
+        _check_replaceable(path)
+        if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+            raise OptsolveError(f"`{path}` is also an input, and will not be overwritten", hint="choose another name")
+
+
+@contextmanager
+def taking_turns(path: Path) -> Iterator[None]:
+    """Waits for others who do this in the same folder, where the system can lock one. It cannot be nested."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                folder = os.open(_real(path).parent, os.O_RDONLY)
+                held.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                held.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # A forked child would hold it past the close.
+        yield
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -32,72 +49,73 @@ def drafted(path: Path, companion: str | None = None) -> Iterator[Path]:
 
     With a `companion`, the block also writes a file of that name beside the draft. Both arrive, or neither.
     """
-    target = path.resolve()
-    scratch = target.with_name(f".optsolve-{secrets.token_hex(8)}.tmp")
-    draft = scratch / target.name if companion else scratch
-    try:
-        if companion:
-            scratch.mkdir()
+    target = _real(path)
+    with _scratch_beside(target, path) as drafts:
+        draft = drafts / target.name
         yield draft
-        _settle(draft, target)
         if companion:
-            _replace_both(draft, target, companion)
+            _replace_all([drafts / companion, draft], target)
         else:
+            _settle(draft, target)
             draft.replace(target)
-    except OSError as error:
-        raise OptsolveError(f"cannot write `{path}`: {error.strerror}") from None
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
 
 
 @contextmanager
 def drafted_together(path: Path) -> Iterator[Path]:
     """A folder to write in. If the block ends without an error, all its files arrive beside `path`, or none."""
+    with _scratch_beside(path, path) as drafts:
+        yield drafts
+        _replace_all(sorted(drafts.iterdir()), path)
+
+
+@contextmanager
+def _scratch_beside(target: Path, name: Path) -> Iterator[Path]:
+    with _failing_clearly(name), TemporaryDirectory(".tmp", ".optsolve-", target.parent) as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
+def _failing_clearly(path: Path) -> Iterator[None]:
     try:
-        with TemporaryDirectory(".tmp", ".optsolve-", path.parent) as scratch:
-            drafts, replaced = Path(scratch, "new"), Path(scratch, "old")
-            drafts.mkdir()
-            replaced.mkdir()
-            yield drafts
-            _replace_all(sorted(drafts.iterdir()), path.parent, replaced)
+        yield
     except OSError as error:
-        raise OptsolveError(f"cannot write `{path}`: {error.strerror}") from None
+        raise OptsolveError(f"cannot write `{path}`: {error.strerror or error}") from None
 
 
-def _replace_all(drafts: list[Path], folder: Path, replaced: Path) -> None:
-    with ExitStack() as undo:
-        for draft in drafts:
-            place, old = folder / draft.name, replaced / draft.name
-            _settle(draft, place)
-            if place.is_file():
-                place.replace(old)
-                undo.callback(old.replace, place)
-            draft.replace(place)
-            undo.callback(place.unlink)
-        undo.pop_all()
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this raises nothing on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise OptsolveError(f"cannot write `{path}`: it is {'a folder' if path.is_dir() else 'not a plain file'}")
 
 
 def _settle(draft: Path, target: Path) -> None:
+    _check_replaceable(target)
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
     if target.exists():
         shutil.copymode(target, draft)
 
 
-def _replace_both(draft: Path, target: Path, companion: str) -> None:
-    new, place, old = draft.with_name(companion), target.with_name(companion), draft.with_name(f"{companion}.old")
-    _settle(new, place)
-    if place.is_file():
-        place.replace(old)
-    try:
-        new.replace(place)
-        draft.replace(target)
-    except BaseException:
-        if old.exists():
-            old.replace(place)
-        elif not new.exists():
-            place.unlink()
-        raise
+def _replace_all(drafts: list[Path], beside: Path) -> None:
+    """The slow part comes first. Each undo is noted before its step, so that Ctrl-C cannot fall between them."""
+    for draft in drafts:
+        _settle(draft, beside.with_name(draft.name))
+    with taking_turns(beside), _scratch_beside(beside, beside) as replaced, ExitStack() as undo:
+        for draft in drafts:
+            place, old = beside.with_name(draft.name), replaced / draft.name
+            undo.callback(_restore, place, old, draft)
+            if place.exists():
+                place.replace(old)
+            draft.replace(place)
+        undo.pop_all()
+
+
+def _restore(place: Path, old: Path, draft: Path) -> None:
+    if os.path.lexists(old):
+        old.replace(place)
+    elif not draft.exists():
+        place.unlink()
