@@ -32,7 +32,7 @@ class Sweeping(Inputs, Running, total=False):
 
 
 def compare(
-    model: Sources,
+    models: Sources,
     problem: str,
     *,
     methods: Method | Iterable[Method] | None = None,
@@ -67,14 +67,14 @@ def compare(
     gap = None if max_gap is None else checked_gap(max_gap)
     inputs = cast(Inputs, {key: value for key, value in sweeping.items() if key in Inputs.__annotations__})
     running = cast(Running, {key: value for key, value in sweeping.items() if key not in inputs})
-    cases = _posed(kind, options, cases_of(model, **inputs))
+    cases = _posed(kind, options, cases_of(models, **inputs))
     entrants = _entrants(kind, options, cases, _listed(methods), _listed(answers), has_reference=reference is not None)
 
     sources = _sources(cases, entrants.values())
     outputs, page = [Path(path) for path in _listed(output)], report_to(report, *sources)
     _check_outputs(outputs, reference, sources)
-    models = {case.name: case.model for case in cases if case.model}
-    stored = None if reference is None else Reference(Path(reference), kind, options, models, sources)
+    loaded = {case.name: case.model for case in cases if case.model}
+    stored = None if reference is None else Reference(Path(reference), kind, options, loaded, sources)
     scores = stored.scores if stored else {}
     gate = None if gap is None else Gate(gap, _judged(entrants))
     if gate or stored:
@@ -85,9 +85,9 @@ def compare(
     done = tuple(rows.Case(case.name, tuple(found[case.name]), scores.get(case.name)) for case in cases)
     if stored:
         stored.improve(done)
-    warnings = [*(stored.warnings if stored else ()), *_model_warnings(models)]
+    warnings = [*(stored.warnings if stored else ()), *_model_warnings(loaded)]
     comparison = Comparison(
-        kind.name, options.objective, done, gate, _assumed(options, models, done), sweep.interrupted, warnings
+        kind.name, options.objective, done, gate, _assumed(options, loaded, done), sweep.interrupted, warnings
     )
     for path in outputs:
         write_table(path, comparison)

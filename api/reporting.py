@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from ..formats.output import check_target, write_whole
-from ..graph.errors import OptsolveError
+from ..graph.errors import missing_extra
 from ..model import Model
 from ..report.frontier import Frontier
 from ..report.html.panel import Page
@@ -19,10 +19,8 @@ class Report:
 
     def __init__(self, target: Path, sources: Iterable[Path]) -> None:
         check_target(target, (".html", ".htm"), sources)
-        if target.is_dir():
-            raise OptsolveError(f"cannot write `{target}`: it is a folder")
         if not find_spec("plotly"):
-            raise OptsolveError("a report needs Plotly", hint="pip install 'optsolve[report]'")
+            raise missing_extra("report", "an HTML report")
         self._target = target
 
     def write_solution(self, model: Model, solution: Solution) -> None:

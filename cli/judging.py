@@ -1,7 +1,5 @@
 """The command that judges a saved answer."""
 
-from dataclasses import asdict
-from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +33,7 @@ def verify(
     model = read_model(file, dim, graph, devices, rules, saved["options"], profile=profile)
     verdict = verifying.verify(model, saved)
     if json:
-        print(dumps({"valid": bool(verdict), **asdict(verdict)}, indent=1))
+        print(verdict.to_json())
     else:
         show(describe_verification(verdict, saved.get("bound")))
     return Exit.ANSWER if verdict else Exit.NO_ANSWER

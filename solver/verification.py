@@ -1,7 +1,8 @@
 """Re-scores a saved answer with the problem's evaluator alone. No search code is imported."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..graph.errors import InvalidAnswerError
@@ -30,6 +31,12 @@ class Verification(Displayed):
 
     def __bool__(self) -> bool:
         return self.fault is None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"valid": bool(self), **asdict(self)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1)
 
     def __repr__(self) -> str:
         return f"<Verification {printable(self._verdict)}>"

@@ -115,7 +115,7 @@ def test_a_missing_extra_is_named_before_solving(monkeypatch, target):
     monkeypatch.setattr(reporting, "find_spec", lambda _: None)
     with pytest.raises(optsolve.OptsolveError) as refusal:
         optsolve.schedule(optsolve.loads(FORK), method=lambda _: pytest.fail("solved"), report=target)
-    assert "optsolve[report]" in refusal.value.hint
+    assert ".[report]" in refusal.value.hint
     assert not target.exists()
 
 
