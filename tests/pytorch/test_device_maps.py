@@ -300,7 +300,7 @@ def test_bad_requests_are_explained(devices, change, message):
 
 
 def test_the_manual_runs(tmp_path, monkeypatch):
-    page = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/device_maps.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "workstation.gdl").write_text(re.search(r"```gdl\n(.*?)```", page, re.DOTALL)[1])
     names = {}

@@ -230,6 +230,6 @@ def test_a_result_for_another_module_is_refused():
 def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch_memory.md").read_text("utf-8"), re.DOTALL):
+    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text("utf-8"), re.DOTALL):
         exec(snippet, names)
     assert names["result"].objective < names["result"].baseline
