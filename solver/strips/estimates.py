@@ -77,10 +77,11 @@ class _Sweep:
             self._hold(position, spatial, rows, reads)
             if reads and spatial.form != "pad":
                 self._hold_kept(position, spatial, need, reads)
-            copies = self._sum(np.sign(rows))
         else:
-            copies = 0 * self._starts
-        work = self._sum(op.work // window.count * rows) - op.work
+            rows = np.zeros_like(rows)
+        copies = self._sum(np.sign(rows))
+        # What stands in for a pad does none of its work.
+        work = self._sum(op.work // window.count * rows) * (spatial.form != "pad") - op.work
         self.costs += ((copies - 1) * tariff.copy_overhead[op.name], work, copies - 1)
 
     def peak(self, position: int) -> Ints:
