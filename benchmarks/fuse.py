@@ -1,119 +1,140 @@
-"""Selection on real models, and a whole `fuse -o` beside onnxscript's `optimize_for_ort`.
+"""Fused models beside those of ONNX Runtime's own optimiser and of onnxscript, and selection beside our heuristics.
 
-    uv run --group benchmarks python benchmarks/fuse.py DATA
+    uv run --group benchmarks python benchmarks/fuse.py DATA [--part models|selection]
 
-DATA/fusion/models holds ONNX files whose weights were left out; they get random ones.
+DATA/fusion/models holds ONNX files. Weights that were left out of them get random values.
 """
 
-import argparse
 import math
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from pathlib import Path
+from statistics import geometric_mean
 
-RULE_SETS = ("generic", "onnxruntime")
-OBJECTIVES = ("time", "traffic", "kernels")
-REPEATS = 3
-SPARE_MEGABYTES = 500
-ONNXSCRIPT = """
-import sys
-import onnx_ir
-from onnxscript.rewriter.ort_fusions import optimize_for_ort
-model, _ = optimize_for_ort(onnx_ir.load(sys.argv[1]))
-onnx_ir.save(model, sys.argv[2])
-"""
+import numpy as np
+import onnx
+from contest import installed, over
+from harness import arguments, figure, files, in_fresh_process, print_header, print_row
+
+import optsolve
+
+PEERS = {"ONNX Runtime": "onnx_runtime:optimize", "onnxscript": "onnx_script:optimize"}
+OURS = "optsolve"
+MEASURES = ("Kernels", "Traffic, MB", "Kernels after ORT", "Traffic after ORT, MB", "Seconds", "Peak MB")
+WARM_UP = """<ir_version: 10, opset_import: ["" : 20]>
+warm_up (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { h = Gemm(x, w)  y = Relu(h) }"""
+
+Tool = Callable[[Path, Path], None]
 
 
-def excess(value: int, best: int) -> str:
-    return "tie" if value == best else f"{value - best:+,} ({value / best - 1:.3%})"
-
-
-def selection_rows(path: Path) -> list[str]:
-    import optsolve
-
-    rows = []
-    for rules in RULE_SETS:
-        model = optsolve.load(path, rules=[rules])
-        for objective in OBJECTIVES:
-            exact, greedy, first = (
-                optsolve.fuse(model, method=method, objective=objective) for method in ("exact", "greedy", "first")
-            )
-            lost = [excess(other.objective, exact.objective) for other in (greedy, first)]
-            cells = [path.stem, rules, objective, f"{exact.baseline:,}", f"{exact.objective:,}", exact.status]
-            rows.append(row(*cells, f"{exact.seconds:.2f}", *lost))
-    return rows
+def ours(seconds: float, source: Path, target: Path) -> None:
+    model = optsolve.load(source, rules=["onnxruntime"])
+    optsolve.fuse(model, objective="traffic", time_limit=seconds, output=target)
 
 
 def save_with_random_weights(path: Path, target: Path) -> None:
-    import numpy as np
-    import onnx
-
+    """Vectors lie near 1, so that a norm's scale lets the signal through and a wrong rewrite shows."""
     model, random = onnx.load(path, load_external_data=False), np.random.default_rng(0)
     for tensor in model.graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            values = random.standard_normal(tuple(tensor.dims), np.float32) / math.sqrt(math.prod(tensor.dims[1:]))
+            noise = random.standard_normal(tuple(tensor.dims), np.float32)
+            values = noise / math.sqrt(math.prod(noise.shape[1:])) if noise.ndim > 1 else 1 + noise / 10
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
             tensor.CopyFrom(onnx.numpy_helper.from_array(values.astype(dtype), tensor.name))
     onnx.save(model, target)
 
 
-def measure(command: list[str | Path]) -> tuple[float, float] | None:
-    """Seconds and peak megabytes of a fresh process, or None if it fails."""
+def seconds_of(tool: Tool, source: Path, target: Path) -> float:
+    """From load to save, after a tiny model has made the tool import what it needs."""
+    tiny = source.with_name("tiny.onnx")
+    onnx.save(onnx.parser.parse_model(WARM_UP), tiny)
+    tool(tiny, target)
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    return None if process.returncode else (time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)
+    tool(source, target)
+    return time.perf_counter() - began
 
 
-def summary(runs: list[tuple[float, float] | None]) -> list[str]:
-    if None in runs:
-        return ["failed", "-"]
-    seconds, megabytes = zip(*runs, strict=True)
-    return [f"{statistics.median(seconds):.2f}", f"{max(megabytes):,.0f}"]
+def measured(path: Path, tools: dict[str, Tool], scratch: Path) -> dict[str, list[float]]:
+    """Print the model's rows. Returns the measures of each tool that kept the model's outputs."""
+    from peers.onnx_runtime import optimize, work_of  # Imported here, to stay out of the other tools' peak memory.
 
-
-def rewriting_row(source: Path) -> str:
-    """The two tools take turns, so that a busy machine slows both."""
-    target, size = source.with_name("fused.onnx"), source.stat().st_size / 1e6
-    ours = [Path(sys.executable).with_name("optsolve"), "fuse", source, "--rules", "onnxruntime", "-o", target]
-    theirs = [sys.executable, "-P", "-c", ONNXSCRIPT, source, target]
-    our_runs, their_runs = zip(*((measure(ours), measure(theirs)) for _ in range(REPEATS)), strict=True)
-    return row(
-        source.stem, f"{size:,.0f}", *summary(our_runs), f"{2 * size + SPARE_MEGABYTES:,.0f}", *summary(their_runs)
+    source, written, final = (scratch / f"{stage}.onnx" for stage in ("source", "written", "final"))
+    save_with_random_weights(path, source)
+    original, found = work_of(source), {}
+    print_row(
+        f"{path.stem}, {source.stat().st_size / 1e6:,.0f} MB",
+        "none",
+        original.kernels,
+        original.traffic / 1e6,
+        *[None] * 4,
     )
+    for name, tool in tools.items():
+        try:
+            costs = in_fresh_process(seconds_of, tool, source, written)
+            work = after = work_of(written)
+            if tool is not optimize:
+                optimize(written, final)
+                after = work_of(final)
+        except Exception as error:  # Each library has its own kinds of error.
+            print_row("", name, f"failed: {type(error).__name__}", *[None] * 5)
+            continue
+        if not work.agrees_with(original):
+            print_row("", name, "changed the outputs", *[None] * 5)
+            continue
+        found[name] = [work.kernels, work.traffic / 1e6, after.kernels, after.traffic / 1e6, *costs]
+        print_row("", name, *found[name])
+    return found
 
 
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def print_models(paths: list[Path], seconds: float) -> None:
+    tools = {OURS: partial(ours, seconds), **installed(PEERS)}
+    caption = (
+        "Each tool's model as written, and after ONNX Runtime (ORT) has optimised it too. Traffic is of activations."
+    )
+    print_header(caption, "Model", "Tool", *MEASURES)
+    ratios = defaultdict(list)
+    for path in paths:
+        with tempfile.TemporaryDirectory() as scratch:
+            found = measured(path, tools, Path(scratch))
+        for name in found if OURS in found else ():
+            ratios[name].append(np.divide(found[name], found[OURS]))
+    print_header("Each peer over ours: the geometric mean, then the least and the most.", "Tool", "Models", *MEASURES)
+    for name in list(tools)[1:]:
+        cells = [
+            f"{figure(geometric_mean(column))} ({figure(min(column))} to {figure(max(column))})"
+            for column in zip(*ratios[name], strict=True)
+        ]
+        print_row(name, f"{len(ratios[name])} of {len(paths)}", *cells)
 
 
-def header(*titles: str) -> str:
-    return f"{row(*titles)}\n{'|---' * len(titles)}|"
+def print_selection(paths: list[Path], seconds: float) -> None:
+    methods, objectives = ("exact", "greedy", "first"), ("time", "traffic", "kernels")
+    caption = "Selection: value over bound, the worst of the objectives `time`, `traffic` and `kernels`."
+    print_header(caption, "Model", "Rules", "Unfused", *(f"`{method}`" for method in methods), "Most seconds, `exact`")
+    for path, rules in product(paths, ("generic", "onnxruntime")):
+        solve = partial(optsolve.fuse, optsolve.load(path, rules=[rules]), time_limit=seconds)
+        results = {method: [solve(method=method, objective=each) for each in objectives] for method in methods}
+        exact = results["exact"]
+        columns = [
+            [result.baseline for result in exact],
+            *([each.objective for each in results[method]] for method in methods),
+        ]
+        pairs = (zip(values, (result.bound for result in exact), strict=True) for values in columns)
+        worst = (over(*max(column, key=lambda pair: pair[0] / pair[1])) for column in pairs)
+        print_row(path.stem, rules, *worst, max(result.seconds for result in exact))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    paths = sorted((parser.parse_args().data / "fusion/models").glob("*.onnx"))
-    # A child's peak memory starts at its parent's, so this process stays small and helpers do the loading.
-    with ProcessPoolExecutor(1, get_context("spawn")) as helper, tempfile.TemporaryDirectory() as scratch:
-        print(header("Model", "Rules", "Objective", "Unfused", "`exact`", "Status", "Seconds", "`greedy`", "`first`"))
-        for path in paths:
-            print(*helper.submit(selection_rows, path).result(), sep="\n", flush=True)
-        print()
-        print(header("Model", "MB", "Seconds", "Peak MB", "Limit MB", "onnxscript seconds", "onnxscript peak MB"))
-        for path in paths:
-            source = Path(scratch, path.name)
-            helper.submit(save_with_random_weights, path, source).result()
-            print(rewriting_row(source), flush=True)
-            source.unlink()
+    asked = arguments(__doc__, seconds=10, parts=("models", "selection")).parse_args()
+    paths = files(asked.data / "fusion/models", ".onnx", asked.only)
+    if "models" in asked.part:
+        print_models(paths, asked.seconds)
+    if "selection" in asked.part:
+        print_selection(paths, asked.seconds)
 
 
 if __name__ == "__main__":

@@ -1,62 +1,48 @@
 """`plan` beside its stages run one after another, on real models and a board with two small accelerators.
 
-    uv run --group benchmarks python benchmarks/plan.py DATA [--seconds 10] [--only GLOB]
+    uv run python benchmarks/plan.py DATA [--objective latency]
 
-DATA/onnx holds the models, and DATA/plan/small_accelerators.gdl the devices.
+DATA/onnx holds the models, and DATA/plan/small_accelerators.gdl the devices. NAME.dynamic.onnx is taken for a copy of
+NAME.onnx, and left out.
 """
 
 import argparse
-import json
-import statistics
-import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
-from fuse import header, measure, row
+from contest import Outcome, best_bound, legend, over, print_summary
+from harness import arguments, files, in_fresh_process, print_header, print_row
 
-DIMS = {
-    "all-MiniLM-L6-v2": ("batch_size=1", "sequence_length=128"),
-    "bert_base.dynamic": ("batch=1", "sequence=128"),
-    "hrnet_w18_small.dynamic": ("batch=1",),
-}
+import optsolve
+
+METHODS = ("exact", "sequential")
+DIMS = {"all-MiniLM-L6-v2": {"batch_size": 1, "sequence_length": 128}}
 
 
-def planned(model: Path, method: str, asked: argparse.Namespace) -> dict[str, Any] | None:
-    """The saved answer of a fresh process, with its peak `megabytes`. None if there is no plan."""
-    flags = ["--devices", asked.data / "plan/small_accelerators.gdl", "--objective", asked.objective]
-    flags += ["--method", method, "--time-limit", str(asked.seconds), "--workers", str(asked.workers)]
-    flags += [part for dim in DIMS.get(model.stem, ()) for part in ("--dim", dim)]
-    with tempfile.TemporaryDirectory() as scratch:
-        answer = Path(scratch, "plan.json")
-        cost = measure([Path(sys.executable).with_name("optsolve"), "plan", model, *flags, "-o", answer])
-        return cost and json.loads(answer.read_text()) | {"megabytes": cost[1]}
+def planned(path: Path, method: str, asked: argparse.Namespace) -> Outcome:
+    """The seconds are the result's own, which leave out imports and the loading of compiled kernels."""
+    model = optsolve.load(path, dims=DIMS.get(path.stem), devices=asked.data / "plan/small_accelerators.gdl")
+    result = optsolve.plan(model, method=method, objective=asked.objective, time_limit=asked.seconds)
+    if result.objective is None:
+        return Outcome("no answer", result.seconds, result.bound)
+    return Outcome(result.objective if optsolve.verify(model, result) else "invalid", result.seconds, result.bound)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--seconds", type=float, default=10, help="the time limit")
-    parser.add_argument("--workers", type=int, default=1)
+    parser = arguments(__doc__, seconds=2)
     parser.add_argument("--objective", default="latency")
-    parser.add_argument("--only", default="*", help="a pattern for the models' names")
     asked = parser.parse_args()
-    print(header("Model", "Ops", "`exact`", "Bound", "Gap", "`sequential`", "Saved", "Seconds", "Peak MB"))
-    ratios = []
-    for model in sorted((asked.data / "onnx").glob(f"{asked.only}.onnx")):
-        exact, sequence = (planned(model, method, asked) for method in ("exact", "sequential"))
-        if exact is None:
-            print(row(model.stem, "no plan", *["-"] * 7), flush=True)
-            continue
-        value, bound, compared = exact["objective"], exact["bound"], ["no plan", "-"]
-        if sequence is not None:
-            ratios.append(value / sequence["objective"])
-            compared = [f"{sequence['objective']:,}", f"{1 - ratios[-1]:.2%}"]
-        figures = f"{len(exact['order']):,}", f"{value:,}", f"{bound:,}", f"{1 - bound / value:.1%}"
-        print(row(model.stem, *figures, *compared, f"{exact['seconds']:.2f}", f"{exact['megabytes']:,.0f}"), flush=True)
-    if ratios:
-        mean, worse = statistics.geometric_mean(ratios), sum(ratio > 1 for ratio in ratios)
-        print(f"\nSaved {1 - mean:.1%} (geometric mean). Worse than the sequence on {worse} of {len(ratios)}.")
+    names = [f"`{method}`" for method in METHODS]
+    caption = f"Plans for {asked.objective}, each in a fresh process. {legend(asked.seconds)}"
+    costs = (f"{cost}, {name}" for cost in ("Seconds", "Peak MB") for name in names)
+    print_header(caption, "Model", "Best bound", *names, *costs)
+    cases = {}
+    for path in (path for path in files(asked.data / "onnx", ".onnx", asked.only) if not path.match("*.dynamic.onnx")):
+        outcomes, peaks = zip(*(in_fresh_process(planned, path, method, asked) for method in METHODS), strict=True)
+        cases[path.stem] = dict(zip(names, outcomes, strict=True))
+        bound = best_bound(cases[path.stem])
+        ratios = (over(outcome.value, bound) for outcome in outcomes)
+        print_row(path.stem, bound, *ratios, *(outcome.seconds for outcome in outcomes), *peaks)
+    print_summary(cases)
 
 
 if __name__ == "__main__":

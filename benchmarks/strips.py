@@ -1,8 +1,8 @@
 """`allocate --strips` on TFLite models, with the arena measured in TensorFlow Lite Micro before and after.
 
-    uv run --group benchmarks python benchmarks/strips.py FOLDER [--seconds 10] [--only GLOB] [--max-extra-work 10%]
+    uv run python benchmarks/strips.py DATA [--max-extra-work 10%]
 
-FOLDER holds .tflite files. Those that the runtime cannot run are left out.
+DATA/tflite holds .tflite files. Those that the runtime cannot run are left out.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fuse import header, row
+from harness import arguments, files, print_header, print_row
 
 from optsolve import OptsolveError, load
 from optsolve.formats.tflite.running import Trial, run
@@ -32,8 +32,8 @@ def ops_of(path: Path) -> int:
     return len(load(path).graph.ops)
 
 
-def measured(source: Path, before: Trial, asked: argparse.Namespace) -> tuple[str, float | None]:
-    """The table's row, and head plus tail as a share of the original's."""
+def measured(source: Path, before: Trial, asked: argparse.Namespace) -> tuple[list[str | None], float | None]:
+    """The table's cells, and head plus tail as a share of the original's."""
     flags = ["--strips", "--json", "--time-limit", str(asked.seconds), "--max-extra-work", asked.max_extra_work]
     with tempfile.TemporaryDirectory() as scratch:
         written = Path(scratch, "strips.tflite")
@@ -42,7 +42,7 @@ def measured(source: Path, before: Trial, asked: argparse.Namespace) -> tuple[st
         done = subprocess.run(command, stdout=subprocess.PIPE)
         seconds = time.perf_counter() - began
         if done.returncode:
-            return row(source.stem, "failed", *["-"] * 9), None
+            return ["failed", *[None] * 9], None
         after, answer = trial_of(written), json.loads(done.stdout)
         ops, sizes = map(ops_of, (source, written)), (path.stat().st_size for path in (source, written))
         counts = [" to ".join(f"{count:,}" for count in pair) for pair in (ops, sizes)]
@@ -50,27 +50,25 @@ def measured(source: Path, before: Trial, asked: argparse.Namespace) -> tuple[st
     arenas = [f"{trial.head:,} + {trial.tail:,} = {trial.head + trial.tail:,}" for trial in (before, after)]
     bits = "same" if after.digests == before.digests else "DIFFER"
     work, times = f"{answer['details']['extra_work_share']:.1%}", (f"{answer['seconds']:.1f}", f"{seconds:.1f}")
-    return row(source.stem, *arenas, f"{1 - share:.1%}", work, *counts, bits, answer["status"], *times), share
+    return [*arenas, f"{1 - share:.1%}", work, *counts, bits, answer["status"], *times], share
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seconds", type=float, default=10, help="the time limit")
+    parser = arguments(__doc__, seconds=10)
     parser.add_argument("--max-extra-work", default="10%")
-    parser.add_argument("--only", default="*", help="a pattern for the models' names")
     asked = parser.parse_args()
     arenas, costs = ("Head + tail before", "After", "Saved"), ("Extra work", "Ops", "File bytes")
-    print(header("Model", *arenas, *costs, "Outputs", "Status", "Solving (s)", "In all (s)"))
+    caption = f"Arena bytes in TensorFlow Lite Micro, with a limit of {asked.seconds:g} s."
+    print_header(caption, "Model", *arenas, *costs, "Outputs", "Status", "Solving (s)", "In all (s)")
     shares = []
-    for source in sorted(asked.folder.glob(f"{asked.only}.tflite")):
+    for source in files(asked.data / "tflite", ".tflite", asked.only):
         try:
             before = trial_of(source)
         except OptsolveError as error:
             print(f"left out {source.name}: {error}", file=sys.stderr)
             continue
         cells, share = measured(source, before, asked)
-        print(cells, flush=True)
+        print_row(source.stem, *cells)
         shares += [share] if share else []
     if shares:
         smaller, mean = sum(share < 1 for share in shares), statistics.geometric_mean(shares)

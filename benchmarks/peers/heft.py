@@ -1,0 +1,15 @@
+"""HEFT as published, with insertion: one pass of our implementation, without the retries or the bounds."""
+
+from contest import Attempt, timed
+
+from optsolve import Model
+from optsolve.solver.options import Options
+from optsolve.solver.place.answer import PlaceJudge
+from optsolve.solver.place.heft import heft_placement
+from optsolve.solver.run import Run
+
+
+def latency(model: Model, seconds: float) -> Attempt:
+    judge = PlaceJudge(model, Options(objective="latency"))
+    placement, took = timed(lambda: heft_placement(judge.problem, Run(seconds)), seconds)
+    return Attempt(placement and judge.encode(placement), took)
