@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from .running import CannotRunError, Trial, run, steps_for
 from .source import Source
-from .taps import Tap
 from .write import arena_note, identical, proof_notes
 
 _PROCESSES = 3
@@ -20,7 +19,7 @@ class Versions(NamedTuple):
 
 
 def compare_strips(
-    source: Source, versions: Versions, taps: Sequence[Tap], tensor_bytes: int
+    source: Source, versions: Versions, taps: Sequence[str], tensor_bytes: int
 ) -> tuple[Trial, Trial, list[str]]:
     """The arenas before and after, and notes. Raises `CannotRunError` only if the original cannot be run."""
     steps = steps_for(source.graph)
@@ -36,21 +35,20 @@ def compare_strips(
     output_count = len(after.digests[0])
     for number in expected.differing_outputs(found):
         if number >= output_count:
-            tensor = taps[number - output_count].tensor
+            tensor = taps[number - output_count]
             raise source.refusal(f"`{tensor}` differs in TensorFlow Lite Micro with strips")
     for number in expected.differing_outputs(after):
         raise source.refusal(f"output {number} differs in TensorFlow Lite Micro with strips")
-    count = len({tap.tensor for tap in taps})
+    count = len(taps)
     compared = f"the outputs and the {'result of the stage' if count == 1 else f'{count} results of the stages'}"
     notes = [arena_note(before, after), f"{compared} are {identical(after, steps)}"]
     return before, after, notes + _proof_notes(expected, after, taps)
 
 
-def _proof_notes(tapped: Trial, untapped: Trial, taps: Sequence[Tap]) -> list[str]:
+def _proof_notes(tapped: Trial, untapped: Trial, taps: Sequence[str]) -> list[str]:
     """Constant outputs do no harm where every stage's result varies."""
     constant = set(tapped.constant_outputs)
-    varying = {tap.tensor for number, tap in enumerate(taps, len(untapped.digests[0])) if number not in constant}
-    for name in (tap.tensor for tap in taps if tap.tensor not in varying):
+    for name in (name for number, name in enumerate(taps, len(untapped.digests[0])) if number in constant):
         note = f"`{name}` does not vary with the input, so its agreement proves nothing: test on real inputs"
         return [note, *proof_notes(untapped)]
     return []

@@ -19,7 +19,7 @@ from .running import CannotRunError, Trial
 from .source import Source
 from .strip_check import Versions, compare_strips
 from .stripping import strip
-from .taps import taps_of, with_taps
+from .taps import with_taps
 from .write import Draft, planned_draft
 
 _BY_TENSOR_NUMBER = b"COMPRESSION_METADATA"
@@ -64,15 +64,14 @@ def stripped_draft(source: Source, rewritten: Rewritten, result: Result) -> tupl
     stripped = source.planned(model, rewritten.graph, names, result)
     notes += _resolver_notes(rewritten)
     old_head, new_head = map(source.predicted_head, (original, stripped))
-    old_taps, new_taps = taps_of(rewritten)
-    tapped_bytes = sum(rewritten.graph.tensors[tap.tensor].size for tap in new_taps)
+    taps = rewritten.rejoined
+    tapped_bytes = sum(rewritten.graph.tensors[name].size for name in taps)
     tensor_bytes = source.tensor_bytes(old_head, new_head) + tapped_bytes
     original_tensors = dict(zip(Names(untouched).tensors, untouched.subgraphs[0].tensors, strict=True))
-    versions = Versions(
-        original, stripped, with_taps(untouched, original_tensors, old_taps), with_taps(model, tensors, new_taps)
-    )
+    tapped_original = with_taps(untouched, [original_tensors[name] for name in taps])
+    versions = Versions(original, stripped, tapped_original, with_taps(model, [tensors[name] for name in taps]))
     try:
-        before, after, findings = compare_strips(source, versions, old_taps, tensor_bytes)
+        before, after, findings = compare_strips(source, versions, taps, tensor_bytes)
     except CannotRunError as error:
         added = graph_overhead(rewritten.graph) - graph_overhead(rewritten.original)
         findings = [*source.unchecked(error, old_head, new_head), f"the tail should change by {added:+,} bytes"]

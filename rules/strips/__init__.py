@@ -2,9 +2,9 @@
 
 from .dialect import ONNX, TFLITE, Dialect
 from .expansion import expand
-from .regions import Region, region_of, regions
+from .regions import region_of
 from .rewriting import Rewritten, rewrite
-from .stage import HALOS, Halo, Stage, Step, even_cuts
+from .stage import HALOS, Halo, Stage, Step, even_strips
 from .survey import Survey
 
 __all__ = [
@@ -13,14 +13,12 @@ __all__ = [
     "TFLITE",
     "Dialect",
     "Halo",
-    "Region",
     "Rewritten",
     "Stage",
     "Step",
     "Survey",
-    "even_cuts",
+    "even_strips",
     "expand",
     "region_of",
-    "regions",
     "rewrite",
 ]

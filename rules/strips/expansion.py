@@ -1,7 +1,6 @@
 """Forwards through a stage: its steps, strip by strip."""
 
-from collections.abc import Container, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 from ...graph.errors import OptsolveError
 from .halo import Fit, Rows, covers, padded_fit, same_fit
@@ -9,55 +8,48 @@ from .needs import Run, Task, tasks_of
 from .pieces import Cutter, Piece
 from .regions import region_of
 from .spatial import Spatial
-from .stage import HALOS, NO_PADS, Pads, Source, Stage, Step
+from .stage import HALOS, NO_PADS, Pads, Source, Stage, Step, even_strips
 from .survey import Survey
 
 
-def expand(survey: Survey, stage: Stage, *earlier: Stage) -> list[Step]:
-    """The steps of the `earlier` stages, then those of `stage`. One that is not `joined` leaves its pieces."""
-    steps: list[Step] = []
-    pieces: dict[str, list[Piece]] = {}
-    for each in (*earlier, stage):
-        Expansion(survey, each, steps, pieces).run(in_pieces=() if each.joined else each.ops)
-    return steps
+def expand(survey: Survey, stage: Stage) -> list[Step]:
+    """The last step makes the stage's result whole."""
+    stage = stage._replace(ops=region_of(survey, stage.ops))
+    _check(stage, survey.spatial[stage.ops[-1]].rows.count)
+    return _Expansion(survey, stage).run()
 
 
-class Expansion:
-    """Appends to `steps`. `pieces` holds the tensors that stages have left unjoined."""
-
-    def __init__(self, survey: Survey, stage: Stage, steps: list[Step], pieces: dict[str, list[Piece]]) -> None:
-        self._survey, self._stage, self._steps, self._pieces = survey, stage, steps, pieces
-        self._region = region_of(survey, stage.ops)
-        _check(stage, self._region.height)
-        self._tasks, self._needs = tasks_of(survey, self._region, stage)
-        self._cutters = {key: Cutter(survey, *key, steps) for key in self._needs}
+class _Expansion:
+    def __init__(self, survey: Survey, stage: Stage) -> None:
+        self._survey, self._stage = survey, stage
+        self._steps: list[Step] = []
+        self._tasks, self._needs = tasks_of(survey, stage)
+        self._cutters = {key: Cutter(survey, *key, self._steps) for key in self._needs}
         self._made = {task.spatial.op.name: task for task in self._tasks}
         self._axis = survey.dialect.row_axis
         self._overlaps = stage.halo == "overlap" and not survey.dialect.any_padding
-        self._shares: dict[str, list[Piece]] = {name: [] for name in self._region.exits}
 
-    def run(self, in_pieces: Container[str]) -> None:
+    def run(self) -> list[Step]:
         last_reader = {operand.tensor: task for task in self._tasks for operand in task.spatial.operands}
         keepers = {name: task for name, task in self._made.items() if any(task.kept)}
         plan = [
             (task, [keeper for name, keeper in keepers.items() if last_reader.get(name) is task])
             for task in self._tasks
         ]
-        for strip in range(self._stage.strips):
+        result, shares = self._cutters[self._stage.ops[-1], self._axis], []
+        for strip, rows in enumerate(even_strips(result.height, self._stage.strips)):
             self._begin(strip)
             for task, finished in plan:
                 self._perform(task, strip, finished)
-        for name, shares in self._shares.items():
-            if name in in_pieces and len(shares) > 1:
-                self._pieces[name] = shares
-            else:
-                self._make_whole(name, shares)
+            shares.append(result.gather(rows))
+        self._make_whole(result, shares)
+        return self._steps
 
     def _begin(self, strip: int) -> None:
         for (name, _), cutter in self._cutters.items():
             if name not in self._made:
                 rows = (0, cutter.height)
-                cutter.at_hand = list(self._pieces.get(name) or [Piece(name, rows, rows)])
+                cutter.at_hand = [Piece(name, rows, rows)]
             elif not (strip and self._made[name].kept[strip - 1]):
                 cutter.at_hand = []
 
@@ -72,8 +64,6 @@ class Expansion:
                 cutter.at_hand = [cutter.gather(kept)]
         if run and prepared:
             result.at_hand.append(self._copy(spatial, result, run.rows, *prepared))
-        if share := task.shares[strip]:
-            self._shares[result.tensor].append(result.gather(share))
 
     def _prepare(self, spatial: Spatial, run: Run, strip: int) -> tuple[list[Piece], Rows, Pads]:
         """The operands of a copy, the rows that it yields, and the padding that it does itself."""
@@ -151,12 +141,11 @@ class Expansion:
         source = piece.source
         return self._survey.graph.tensors[source].size if isinstance(source, str) else self._steps[source].size
 
-    def _make_whole(self, name: str, shares: Sequence[Piece]) -> None:
-        cutter = self._cutters[name, self._axis]
+    def _make_whole(self, cutter: Cutter, shares: Sequence[Piece]) -> None:
         piece = cutter.join(shares)
-        if isinstance(piece.source, str) or self._steps[piece.source].origin != name:
-            piece = cutter.join_at_once([piece])
-        self._steps[int(piece.source)] = self._steps[int(piece.source)]._replace(whole=True)
+        if isinstance(piece.source, str) or self._steps[piece.source].origin != cutter.tensor:
+            cutter.join_at_once([piece])
+        self._steps[-1] = self._steps[-1]._replace(whole=True)
 
 
 def _pads(spatial: Spatial, fit: Fit) -> Pads:
@@ -166,5 +155,5 @@ def _pads(spatial: Spatial, fit: Fit) -> Pads:
 def _check(stage: Stage, height: int) -> None:
     if stage.halo not in HALOS:
         raise OptsolveError(f"a stage's halo is one of {', '.join(HALOS)}, not `{stage.halo}`")
-    if any(first >= end for first, end in pairwise((0, *stage.cuts, height))):
-        raise OptsolveError(f"the cuts of the stage that ends in `{stage.ops[-1]}` must rise from 1 to {height - 1}")
+    if not 1 <= stage.strips <= height:
+        raise OptsolveError(f"the stage that ends in `{stage.ops[-1]}` can have 1 to {height} strips")

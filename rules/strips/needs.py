@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 from .halo import Fit, Rows, Window, exact_fit, hull, least_same_fit
-from .regions import Region
 from .spatial import Spatial
-from .stage import Stage
+from .stage import Stage, even_strips
 from .survey import Survey
 
 ByStrip = list[Rows | None]
@@ -27,24 +26,20 @@ class Task(NamedTuple):
 
     spatial: Spatial
     runs: list[Run | None]
-    shares: ByStrip
-    """The rows that go into the whole result, if there is to be one."""
     kept: ByStrip
     """The rows that later strips still need."""
 
 
-def tasks_of(survey: Survey, region: Region, stage: Stage) -> tuple[list[Task], dict[tuple[str, int], ByStrip]]:
+def tasks_of(survey: Survey, stage: Stage) -> tuple[list[Task], dict[tuple[str, int], ByStrip]]:
     """Also the rows that are read of each tensor, by its name and axis."""
     nothing: ByStrip = [None] * stage.strips
     needs: defaultdict[tuple[str, int], ByStrip] = defaultdict(nothing.copy)
-    inside = set(region.ops)
+    inside, axis = set(stage.ops), survey.dialect.row_axis
+    needs[stage.ops[-1], axis] = [*even_strips(survey.spatial[stage.ops[-1]].rows.count, stage.strips)]
     tasks = []
-    for name in reversed(region.ops):
+    for name in reversed(stage.ops):
         spatial = _with_its_pad(survey, survey.spatial[name], inside)
-        wanted, shares, kept = needs[name, survey.dialect.row_axis], nothing, nothing
-        if name in region.exits:
-            shares = _shares(wanted, spatial.rows.count, stage, region.height)
-            wanted = [hull(rows, share) if share else rows for rows, share in zip(wanted, shares, strict=True)]
+        wanted, kept = needs[name, axis], nothing
         if _is_kept(survey, spatial, stage):
             wanted, kept = _each_row_once(wanted, spatial.rows.count)
         by_same = _prefers_same(survey, spatial, stage)
@@ -53,7 +48,7 @@ def tasks_of(survey: Survey, region: Region, stage: Stage) -> tuple[list[Task], 
             read = needs[operand.tensor, operand.axis]
             read[:] = [hull(rows, run.fit.source) if run else rows for rows, run in zip(read, runs, strict=True)]
         if any(runs):
-            tasks.append(Task(spatial, runs, shares, kept))
+            tasks.append(Task(spatial, runs, kept))
     return tasks[::-1], needs
 
 
@@ -72,15 +67,6 @@ def _with_its_pad(survey: Survey, spatial: Spatial, inside: set[str]) -> Spatial
     if rows.reach((0, rows.count))[1] <= 0:
         return spatial
     return spatial._replace(operands=pad.operands, rows=rows, columns=columns)
-
-
-def _shares(wanted: ByStrip, height: int, stage: Stage, last_height: int) -> ByStrip:
-    """A result that the stage itself reads is given out as far as it is computed anyway."""
-    if any(wanted):
-        cuts = list(accumulate((rows[1] if rows else 0 for rows in wanted[:-1]), max))
-    else:
-        cuts = [cut * height // last_height for cut in stage.cuts]
-    return [(first, end) if first < end else None for first, end in pairwise((0, *cuts, height))]
 
 
 def _is_kept(survey: Survey, spatial: Spatial, stage: Stage) -> bool:

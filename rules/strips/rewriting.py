@@ -7,8 +7,7 @@ from ...graph.errors import OptsolveError
 from ...graph.graph import Graph
 from ...graph.op import Op
 from ...graph.tensor import Tensor
-from .expansion import Expansion
-from .pieces import Piece
+from .expansion import expand
 from .regions import region_of
 from .spelling import Speller
 from .stage import Stage, Step
@@ -30,8 +29,8 @@ class Rewritten:
 
     @property
     def rejoined(self) -> tuple[str, ...]:
-        """The results of stages that are whole again, under their own names."""
-        return tuple(name for name, step in self.steps.items() if step.whole)
+        """The results of the stages, which are whole again under their own names."""
+        return tuple(stage.ops[-1] for stage in self.stages)
 
     @property
     def extra_work(self) -> int:
@@ -42,7 +41,7 @@ def rewrite(graph: Graph, stages: Iterable[Stage], taken: Iterable[str] = ()) ->
     """Each stage runs where its last op did. New tensors avoid the graph's names and those `taken`."""
     survey = Survey(graph)
     ordered = sorted(
-        (stage._replace(ops=region_of(survey, stage.ops).ops) for stage in stages),
+        (stage._replace(ops=region_of(survey, stage.ops)) for stage in stages),
         key=lambda stage: graph.index.op_id[stage.ops[-1]],
     )
     stage_of = _stage_numbers(ordered)
@@ -51,7 +50,7 @@ def rewrite(graph: Graph, stages: Iterable[Stage], taken: Iterable[str] = ()) ->
         if (number := stage_of.get(op.name)) is None:
             builder.ops.append(op)
         elif op.name == ordered[number].ops[-1]:
-            builder.add(ordered[number], _left_in_pieces(survey, ordered[number], stage_of))
+            builder.add(ordered[number])
     return builder.finish(tuple(ordered))
 
 
@@ -62,29 +61,6 @@ def _stage_numbers(stages: Sequence[Stage]) -> dict[str, int]:
             if stage_of.setdefault(name, number) != number:
                 raise OptsolveError(f"`{name}` is in two stages")
     return stage_of
-
-
-def _left_in_pieces(survey: Survey, stage: Stage, stage_of: Mapping[str, int]) -> set[str]:
-    def takes_pieces(reader: str, tensor: str) -> bool:
-        return stage_of.get(reader, -1) >= stage_of[tensor] and survey.reads_by_rows(reader, tensor)
-
-    return {
-        name
-        for name in stage.ops
-        if not stage.joined and name not in survey.outputs and survey.readers[name]
-        if all(takes_pieces(reader, name) for reader in survey.readers[name])
-    }
-
-
-def _without_unread(ops: Sequence[Op], parts: set[str]) -> list[Op]:
-    """A stride may skip a whole piece of a result that was not joined."""
-    read: set[str] = set()
-    needed = []
-    for op in reversed(ops):
-        if op.name in read or op.name not in parts:
-            read.update(op.reads)
-            needed.append(op)
-    return needed[::-1]
 
 
 def _still_used(graph: Graph, used: set[str]) -> list[Tensor]:
@@ -98,31 +74,26 @@ class _Builder:
     def __init__(self, survey: Survey, taken: Iterable[str]) -> None:
         self._survey = survey
         self._taken = {*survey.graph.tensors, *taken}
-        self._pieces: dict[str, list[Piece]] = {}
         self._speller = Speller(survey, self._fresh)
         self.ops: list[Op] = []
         self._tensors: list[Tensor] = []
-        self._steps: list[Step] = []
-        self._names: list[str] = []
+        self._steps: dict[str, Step] = {}
 
-    def add(self, stage: Stage, in_pieces: set[str]) -> None:
-        Expansion(self._survey, stage, self._steps, self._pieces).run(in_pieces)
-        for step in self._steps[len(self._names) :]:
+    def add(self, stage: Stage) -> None:
+        names: list[str] = []
+        for step in expand(self._survey, stage):
             result = self._result(step)
-            inputs = tuple(source if isinstance(source, str) else self._names[source] for source in step.sources)
+            inputs = tuple(source if isinstance(source, str) else names[source] for source in step.sources)
             self.ops.append(self._speller.op(step, inputs, result))
-            self._names.append(result.name)
+            self._steps[result.name] = step
+            names.append(result.name)
 
     def finish(self, stages: tuple[Stage, ...]) -> Rewritten:
-        original = self._survey.graph
-        steps = dict(zip(self._names, self._steps, strict=True))
-        ops = _without_unread(self.ops, {name for name, step in steps.items() if not step.whole})
-        used = {name for op in ops for name in op.reads + op.writes}
-        constants = [tensor for tensor in self._speller.constants.values() if tensor.name in used]
-        tensors = [*_still_used(original, used), *(each for each in self._tensors if each.name in used), *constants]
-        graph = Graph(original.name, tensors, ops, original.outputs, original.before, original.opset)
-        steps = {name: step for name, step in steps.items() if name in used}
-        return Rewritten(original, graph, stages, steps, tuple(tensor.name for tensor in constants))
+        original, constants = self._survey.graph, self._speller.constants.values()
+        used = {name for op in self.ops for name in op.reads + op.writes}
+        tensors = [*_still_used(original, used), *self._tensors, *constants]
+        graph = Graph(original.name, tensors, self.ops, original.outputs, original.before, original.opset)
+        return Rewritten(original, graph, stages, self._steps, tuple(tensor.name for tensor in constants))
 
     def _result(self, step: Step) -> Tensor:
         origin = self._survey.graph.tensors[step.origin]

@@ -24,15 +24,9 @@ NO_PADS: Pads = (0, 0, 0, 0)
 
 class Stage(NamedTuple):
     ops: tuple[str, ...]
-    cuts: tuple[int, ...]
-    """The rows of the last op's result at which the second and later strips begin."""
+    strips: int
+    """Of the last op's result, as even as its rows allow."""
     halo: Halo = "recompute"
-    joined: bool = True
-    """If not, a result that only later stages read stays in pieces."""
-
-    @property
-    def strips(self) -> int:
-        return len(self.cuts) + 1
 
 
 class Step(NamedTuple):
@@ -55,5 +49,5 @@ class Step(NamedTuple):
     """The result is `origin` itself."""
 
 
-def even_cuts(height: int, strips: int) -> tuple[int, ...]:
-    return tuple(sorted({height * number // strips for number in range(1, strips)} - {0}))
+def even_strips(height: int, strips: int) -> list[Rows]:
+    return [(height * number // strips, height * (number + 1) // strips) for number in range(strips)]

@@ -69,7 +69,7 @@ def _read_stage(problem: StripsProblem, saved: Any) -> Stage:
         if reason := problem.survey.reasons.get(name):
             raise InvalidAnswerError(f"`{name}` cannot run in strips: it {reason}")
     stage = problem.candidates.stage(region, (strips, halo))
-    if stage.strips != strips:
+    if strips > problem.survey.spatial[stage.ops[-1]].rows.count:
         raise InvalidAnswerError(f"`{stage.ops[-1]}` has too few rows for {strips} strips")
     problem.candidates.check(stage)
     return stage

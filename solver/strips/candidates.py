@@ -6,7 +6,7 @@ import numpy as np
 
 from ...graph.errors import InvalidAnswerError
 from ...graph.index import Ints
-from ...rules.strips import HALOS, Halo, Stage, Survey, even_cuts
+from ...rules.strips import HALOS, Halo, Stage, Survey
 
 MOST_OPS = 48
 MOST_STRIPS = 32
@@ -51,10 +51,7 @@ class Candidates:
         return [*cuts, ((1, "recompute"), region[-2:])] if forms == ["pad", "window"] else cuts
 
     def stage(self, region: list[int], cut: Cut) -> Stage:
-        strips, halo = cut
-        return Stage(
-            tuple(self._graph.ops[op].name for op in region), even_cuts(self._height(region[-1]), strips), halo
-        )
+        return Stage(tuple(self._graph.ops[op].name for op in region), *cut)
 
     def check(self, stage: Stage) -> None:
         region = [self._graph.index.op_id[name] for name in stage.ops]
@@ -63,7 +60,7 @@ class Candidates:
             hint = f"a stage is a run of up to {MOST_OPS} spatial ops in the file's order, with one result"
             raise InvalidAnswerError(what, hint=hint)
         cuts, cut = dict(self.cuts(region[-1])), (stage.strips, stage.halo)
-        if len(cuts.get(cut, [])) < len(region) or stage != self.stage(region, cut):
+        if len(cuts.get(cut, [])) < len(region):
             counts = sorted({strips for (strips, _), longest in cuts.items() if len(longest) >= len(region)})
             raise InvalidAnswerError(
                 f"{what} in {stage.strips} strips with the halo `{stage.halo}`", hint=f"it takes {counts} even strips"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.index import Ints, ints
-from ...rules.strips import even_cuts
+from ...graph.index import Ints
+from ...rules.strips import even_strips
 from ...rules.strips.halo import Window
 from ...rules.strips.spatial import Operand, Spatial
 from .candidates import Cut
@@ -54,8 +54,7 @@ class _Sweep:
         height = tariff.survey.spatial[result.name].rows.count
         strips = np.tile(counts, 3)
         self._starts, self._way = np.cumsum(strips) - strips, np.repeat(np.arange(len(strips)), strips)
-        first = ints(row for count in strips.tolist() for row in (0, *even_cuts(height, count)))
-        end = np.where(np.roll(first, -1) > 0, np.roll(first, -1), height)
+        first, end = np.concatenate([even_strips(height, count) for count in strips.tolist()], dtype=np.int64).T
         self._keeping = np.where(first > 0, self._way // len(counts), _RECOMPUTED)
         self._needs = {result.name: _Need(first, end, first)}
         self._reads: dict[str, list[_Read]] = {}

@@ -4,12 +4,16 @@ Values are hashes, so a result is equal only if each of its elements came from t
 """
 
 import zlib
+from contextlib import suppress
+from itertools import combinations
 
 import numpy as np
 
+from optsolve.graph.errors import OptsolveError
 from optsolve.graph.graph import Graph
 from optsolve.graph.op import Op
 from optsolve.graph.tensor import Tensor
+from optsolve.rules.strips import Survey, region_of
 
 PRIME = 1_000_003
 
@@ -133,6 +137,16 @@ def _random_op(random, net, source):
     wide = net.pointwise(source, depth * 3)
     wide = net.pad(net.relu(wide) if random.random() < 0.3 else wide, (1, 1, 1, 1))
     return net.pointwise(net.window(wide, depth * 3, strides=some(1, 2, 2), pads=(0, 0, 0, 0)), depth)
+
+
+def regions(graph):
+    """Every run of spatial ops that can be a stage, with its height. The longest come first."""
+    survey, found = Survey(graph), []
+    names = list(survey.spatial)
+    for first, end in combinations(range(len(names) + 1), 2):
+        with suppress(OptsolveError):
+            found.append((region_of(survey, names[first:end]), survey.spatial[names[end - 1]].rows.count))
+    return sorted(found, key=lambda region: -len(region[0]))
 
 
 def run(graph):

@@ -20,8 +20,7 @@ BODY = """
     narrow = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(bent, w2)
 """
 FIXED = "float[1, 2, 16, 6] x"
-STAGE = Stage(("wide", "bent", "narrow"), (3, 5))
-CHAINED = Stage(("wide", "bent"), (5, 9), joined=False), Stage(("narrow",), (4,))
+STAGE = Stage(("wide", "bent", "narrow"), 3)
 
 
 def cnn(rest="y = Neg(narrow)", inputs=FIXED, outputs="float[a, b, c, d] y", body=BODY, functions="", **versions):
@@ -139,8 +138,7 @@ def test_where_the_original_does_not_run_only_check_is_an_error(tmp_path):
     assert "does not run the original" in write(source)
 
 
-@pytest.mark.parametrize(("stages", "named"), [([STAGE], "`narrow`"), (CHAINED, "`bent_rows_0_5`")])
-def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, monkeypatch, stages, named):
+def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, monkeypatch):
     def padded_on_the_wrong_side(*arguments):
         nodes, constants = lowered_ops(*arguments)
         pads = next(item.ints for node in nodes for item in node.attribute if item.name == "pads")
@@ -149,8 +147,8 @@ def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, monkeypatch
 
     lowered_ops = strips.lowered_ops
     monkeypatch.setattr(strips, "lowered_ops", padded_on_the_wrong_side)
-    with pytest.raises(AnswerRefusedError, match=f"the tensor {named} differs"):
-        write(saved(tmp_path, cnn("y = Sub(narrow, narrow)")), stages)
+    with pytest.raises(AnswerRefusedError, match="the tensor `narrow` differs"):
+        write(saved(tmp_path, cnn("y = Sub(narrow, narrow)")))
     assert files_in(tmp_path) == ["source.onnx"]
 
 
@@ -166,7 +164,7 @@ def test_quantised_floats_are_refused_and_integer_convolutions_are_not(tmp_path)
         w = QuantizeLinear(w1, scale, zero)
         y = QLinearConv<pads = [2, 1, 0, 1]>(q, scale, zero, w, scale, zero, scale, zero)"""
     source = saved(tmp_path, cnn("", outputs=outputs, body=body))
-    assert "compared too" in write(source, [Stage(("q", "y"), (1, 7), "keep")])
+    assert "compared too" in write(source, [Stage(("q", "y"), 3, "keep")])
     assert_same(source)
 
 

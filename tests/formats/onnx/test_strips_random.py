@@ -8,28 +8,22 @@ from hypothesis import strategies as st
 from onnx_models import run
 from random_cnns import cnns, integer_feeds
 from rewrites import saved
+from spatial import regions
 
 import optsolve
 from optsolve.formats.onnx.strips import StripWriter
-from optsolve.rules.strips import HALOS, Stage, Survey, regions, rewrite
+from optsolve.rules.strips import HALOS, Stage, rewrite
 
 
 @st.composite
 def stages_of(draw, graph):
-    """Long regions are likelier than short ones. One stage may leave its result in pieces for the next."""
-    free = sorted(regions(Survey(graph), most_exits=3), key=lambda region: -len(region.ops))
-    stages = []
+    """Long regions are likelier than short ones."""
+    free, stages = regions(graph), []
     while free and len(stages) < 3:
-        region = draw(st.sampled_from(free))
-        rows = range(1, region.height)
-        cuts = draw(st.sets(st.sampled_from(rows), min_size=1) | st.just(rows)) if rows else ()
-        stages.append(Stage(region.ops, tuple(sorted(cuts)), draw(st.sampled_from(HALOS)), draw(st.booleans())))
-        first, last = (graph.index.op_id[region.ops[end]] for end in (0, -1))
-        free = [
-            other
-            for other in free
-            if graph.index.op_id[other.ops[0]] > last or graph.index.op_id[other.ops[-1]] < first
-        ]
+        ops, height = draw(st.sampled_from(free))
+        strips = draw(st.integers(min(2, height), height) | st.just(height))
+        stages.append(Stage(ops, strips, draw(st.sampled_from(HALOS))))
+        free = [other for other in free if set(ops).isdisjoint(other[0])]
     return stages
 
 
@@ -39,7 +33,7 @@ def described(graph, left_out=()):
 
 
 def assert_same_in_strips(folder, proto, draw):
-    """Returns the rewrite. The writer's own comparison covers the pieces, but allows for rounding."""
+    """Returns the rewrite. The writer's own comparison allows for rounding."""
     model, target = optsolve.load(saved(folder, proto)), folder / "strips.onnx"
     stripped = rewrite(model.graph, draw(stages_of(model.graph)))
     given_order = optsolve.schedule(replace(model, graph=stripped.graph), method="given")

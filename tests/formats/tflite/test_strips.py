@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from spatial import regions
 from tflite_models import Images, Net, bottleneck, branching, runtime, table
 
 import optsolve
@@ -14,10 +15,10 @@ from optsolve.formats.tflite.names import Names
 from optsolve.formats.tflite.read import graph_of
 from optsolve.formats.tflite.schema import kind_of, present
 from optsolve.formats.tflite.stripping import strip
-from optsolve.formats.tflite.taps import taps_of, with_taps
+from optsolve.formats.tflite.taps import with_taps
 from optsolve.graph.errors import AnswerRefusedError
 from optsolve.model import Model
-from optsolve.rules.strips import HALOS, Stage, Survey, region_of, rewrite
+from optsolve.rules.strips import HALOS, Stage, Survey, rewrite
 from optsolve.solver.driver import Solution
 from optsolve.solver.options import Options
 from optsolve.solver.strips.overhead import graph_overhead, op_overhead
@@ -74,16 +75,15 @@ def layer(draw, net, x):
 
 
 def forced_stages(draw, graph):
-    survey, names = Survey(graph), graph.index.op_names
-    border = draw(st.integers(0, len(names) - 1))
-    for ops in filter(None, (names[:border], names[border:])):
-        height = region_of(survey, ops).height
-        cuts = draw(st.sets(st.integers(1, height - 1), min_size=1, max_size=13)) if height > 1 else ()
-        yield Stage(tuple(ops), tuple(sorted(cuts)), draw(st.sampled_from(HALOS)), draw(st.booleans()))
+    free = regions(graph)
+    while free:
+        ops, height = draw(st.sampled_from(free))
+        yield Stage(ops, draw(st.integers(min(2, height), min(14, height))), draw(st.sampled_from(HALOS)))
+        free = [other for other in free if set(ops).isdisjoint(other[0])]
 
 
-def tensors_by_name(model, names):
-    return dict(zip(names, model.subgraphs[0].tensors, strict=True))
+def tapped(model, names, taps):
+    return with_taps(model, [model.subgraphs[0].tensors[names.index(name)] for name in taps])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -108,9 +108,8 @@ def test_random_stages_keep_every_bit_and_cost_what_was_predicted(tmp_path, capf
     ]
     growth = tail(content, capfd) - tail(path.read_bytes(), capfd)
     assert abs(growth - (graph_overhead(rewritten.graph) - graph_overhead(graph))) <= 32
-    old_taps, new_taps = taps_of(rewritten)
-    expected = outputs(with_taps(original, tensors_by_name(original, Names(original).tensors), old_taps))
-    assert outputs(with_taps(model, tensors_by_name(model, names), new_taps)) == expected
+    expected = outputs(tapped(original, Names(original).tensors, rewritten.rejoined))
+    assert outputs(tapped(model, names, rewritten.rejoined)) == expected
 
 
 @pytest.mark.parametrize(
@@ -204,7 +203,7 @@ def test_strips_that_grow_the_real_arena_are_not_written(tmp_path):
     net = Images()
     source, plain = net.save(tmp_path, net.conv(net.conv(net.image(9, 4, 2)))), tmp_path / "plain.tflite"
     optsolve.allocate(optsolve.load(source), output=plain)
-    target, notes = write_forced(source, [Stage(tuple(optsolve.load(source).graph.index.op_names), (3, 6))])
+    target, notes = write_forced(source, [Stage(tuple(optsolve.load(source).graph.index.op_names), 3)])
     assert "written without strips" in notes[0]
     assert target.read_bytes() == plain.read_bytes()
 
@@ -216,15 +215,14 @@ def shift_a_halo(rewritten):
     next(begin for begin in begins if begin[1])[1] -= 1
 
 
-@pytest.mark.parametrize("joined", [True, False])
-def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path, joined):
+def test_a_wrong_halo_is_caught_though_the_output_hides_it(tmp_path):
     net = Images("FLOAT32")
     inner = net.conv(net.conv(net.image(24, 8, 2), 16), 2)
     last = net.conv(inner)
     net.model.buffers[net.graph.tensors[net.graph.operators[-1].inputs[1]].buffer].data = np.zeros(72, np.uint8)
     source = net.save(tmp_path, last)
     names = tuple(optsolve.load(source).graph.index.op_names)
-    stages = [Stage(names[:2], (8, 16), joined=joined), Stage(names[2:], (12,))]
+    stages = [Stage(names[:2], 3), Stage(names[2:], 2)]
     with pytest.raises(AnswerRefusedError, match="`CONV_2D#1` differs"):
         write_forced(source, stages, shift_a_halo)
     assert list(tmp_path.iterdir()) == [source]

@@ -4,28 +4,25 @@ from random import Random
 
 import numpy as np
 import pytest
-from spatial import Net, random_graph, run
+from spatial import Net, random_graph, regions, run
 
 from optsolve.graph.errors import OptsolveError
 from optsolve.graph.graph import Graph
 from optsolve.graph.tensor import Tensor
-from optsolve.rules.strips import HALOS, Stage, Survey, even_cuts, expand, regions, rewrite
+from optsolve.rules.strips import HALOS, Stage, Survey, expand, rewrite
 
 dialects = pytest.mark.parametrize("tflite", [False, True])
 
 
 def random_stages(random, graph, halo):
-    found = list(regions(Survey(graph), most_exits=4))
-    random.shuffle(found)
-    if random.random() < 0.5:
-        found.sort(key=lambda region: -len(region.ops))
+    found = regions(graph)
+    if random.random() < 0.3:
+        random.shuffle(found)
     stages, taken = [], set()
-    for region in found:
-        if taken.isdisjoint(region.ops):
-            taken.update(region.ops)
-            strips = min(random.choice([1, 2, 2, 3, 4, 12, 40]), region.height)
-            cuts = tuple(sorted(random.sample(range(1, region.height), strips - 1)))
-            stages.append(Stage(region.ops, cuts, halo, joined=random.random() < 0.5))
+    for ops, height in found:
+        if taken.isdisjoint(ops):
+            taken.update(ops)
+            stages.append(Stage(ops, min(random.choice([1, 2, 2, 3, 4, 5, 7, 12, 40]), height), halo))
     return stages
 
 
@@ -46,8 +43,7 @@ def check(graph, stages):
 
 
 def whole_stage(graph, strips, halo="recompute"):
-    height = Survey(graph).spatial[graph.ops[-1].name].rows.count
-    return Stage(tuple(op.name for op in graph.ops), even_cuts(height, strips), halo)
+    return Stage(tuple(op.name for op in graph.ops), strips, halo)
 
 
 def kinds(rewritten):
@@ -110,17 +106,6 @@ def test_joins_are_as_few_as_the_limit_allows(strips, joins):
     assert kinds(check(graph, [whole_stage(graph, strips)]))["CONCATENATION"] == joins
 
 
-@dialects
-@pytest.mark.parametrize("is_output", [False, True])
-def test_a_result_stays_in_pieces_unless_it_is_needed_whole(tflite, is_output):
-    net = Net(tflite, (1, 12, 4))
-    middle = net.window(net.input, 2)
-    last = net.window(middle, 2)
-    graph = net.graph(*[middle] * is_output, last)
-    rewritten = check(graph, [Stage((last,), (6,)), Stage((middle,), (4, 7), joined=False)])
-    assert (middle in rewritten.graph.tensors) == is_output
-
-
 def test_a_transposed_input_is_sliced_along_its_own_rows():
     net = Net(True, (2, 9, 5))
     planar = net.tensor((1, 2, 9, 5), "activation")
@@ -153,20 +138,19 @@ def test_new_names_avoid_those_in_use():
 def test_stated_times_are_shared_out_by_rows():
     graph = bottleneck(tflite=False)
     graph = Graph("net", graph.tensors.values(), [replace(op, times={"": 240}) for op in graph.ops], graph.outputs)
-    new = rewrite(graph, [Stage((graph.ops[0].name,), (6,))]).graph
-    assert [op.times[""] for op in new.ops if op.kind == "Conv"][:2] == [60, 180]
+    new = rewrite(graph, [Stage((graph.ops[0].name,), 4)]).graph
+    assert [op.times[""] for op in new.ops if op.kind == "Conv"][:4] == [60] * 4
 
 
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ([Stage((), ())], "at least one op"),
-        ([Stage(("nothing",), ())], "no op of the graph"),
-        ([Stage(("t2",), (0,))], "must rise from 1 to 23"),
-        ([Stage(("t2",), (5, 5))], "must rise"),
-        ([Stage(("t2",), (24,))], "must rise"),
-        ([Stage(("t2",), (2,), "forget")], "halo is one of"),
-        ([Stage(("t2",), (2,)), Stage(("t2",), (3,))], "in two stages"),
+        ([Stage((), 1)], "at least one op"),
+        ([Stage(("nothing",), 1)], "no op of the graph"),
+        ([Stage(("t2",), 0)], "1 to 24 strips"),
+        ([Stage(("t2",), 25)], "1 to 24 strips"),
+        ([Stage(("t2",), 2, "forget")], "halo is one of"),
+        ([Stage(("t2",), 2), Stage(("t2",), 3)], "in two stages"),
     ],
 )
 def test_a_bad_stage_is_refused(stages, message):

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
 import pytest
-from spatial import Net
+from spatial import Net, regions
 
 from optsolve.graph.errors import OptsolveError
 from optsolve.graph.graph import Graph
-from optsolve.rules.strips import Survey, region_of, regions
+from optsolve.rules.strips import Survey, region_of
 
 
 def block(tflite=False):
@@ -35,7 +35,6 @@ def test_an_op_that_is_not_spatial_has_a_reason(changes, words):
     net.ops[0] = replace(net.ops[0], **changes)
     survey = Survey(net.graph())
     assert words in survey.reasons[first]
-    assert all(first not in region.ops for region in regions(survey))
     with pytest.raises(OptsolveError, match=words):
         region_of(survey, [first])
 
@@ -52,20 +51,25 @@ def test_types_that_tflite_cannot_split_exactly(changed, dtype, words):
     assert words in Survey(Graph("net", tensors, net.ops, [last])).reasons[first]
 
 
-def test_regions_have_no_more_exits_than_allowed():
+def test_only_the_last_result_outlasts_a_region():
     net, first, second, last = block()
-    survey = Survey(net.graph())
-    single = {(first,), (first, second, last), (second,), (second, last), (last,)}
-    assert {region.ops for region in regions(survey)} == single
-    assert {region.ops for region in regions(survey, most_exits=2)} == single | {(first, second)}
-    assert region_of(survey, [last, second]) == ((second, last), (first,), (last,), 8)
+    assert {ops for ops, _ in regions(net.graph())} == {
+        (first,),
+        (first, second, last),
+        (second,),
+        (second, last),
+        (last,),
+    }
+    assert region_of(Survey(net.graph()), [last, second]) == (second, last)
+    with pytest.raises(OptsolveError, match="must end its stage"):
+        region_of(Survey(net.graph(second, last)), [second, last])
 
 
 def test_no_path_leaves_a_region_and_comes_back():
     net = Net(False, (2, 8, 8))
     first = net.relu(net.input)
     last = net.add(first, net.op(("Softmax",), [first], (2, 8, 8)))
-    assert {region.ops for region in regions(Survey(net.graph()), most_exits=2)} == {(first,), (last,)}
+    assert {ops for ops, _ in regions(net.graph())} == {(first,), (last,)}
 
 
 def test_a_result_that_is_read_whole_ends_its_region():
