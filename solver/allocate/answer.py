@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...graph.graph import Graph
 from ...graph.index import NOBODY
@@ -16,11 +17,16 @@ from .packing.first_fit import first_fit
 from .problem import AllocateProblem, Layout
 from .sharing import chains_of, fullest_sharing, sharing_in
 
+_BASELINES: WeakKeyDictionary[AllocateProblem, Layout] = WeakKeyDictionary()
+
 
 def baseline(problem: AllocateProblem) -> Layout:
-    order = problem.schedule.given_order
-    chains = chains_of(problem, order, fullest_sharing(problem, order))
-    return Layout(order, chains.spread(first_fit(chains.blocks)))
+    """Remembered, since both the methods and the driver ask for it."""
+    if problem not in _BASELINES:
+        order = problem.schedule.given_order
+        chains = chains_of(problem, order, fullest_sharing(problem, order))
+        _BASELINES[problem] = Layout(order, chains.spread(first_fit(chains.blocks)))
+    return _BASELINES[problem]
 
 
 class LayoutCodec:

@@ -11,16 +11,16 @@ from .bounds import find_order
 from .other_orders import other_orders
 from .packing.methods import PACKERS
 from .problem import AllocateProblem, Layout
-from .staged import could_improve, first_fit, greedy_by_size, pack_order
+from .staged import could_improve, first_fit, pack_order
 
 _JOINT_OPS = 60
 
 
 def exact(problem: AllocateProblem, best: Incumbent[Layout], run: Run) -> None:
     order = _order_then_pack(problem, "exact", best, run)
-    if not best.closed:
+    if not best.closed and not run.expired:
         # An order with a higher peak can still pack better.
-        greedy_by_size(problem, best, run)
+        pack_order(problem, problem.schedule.given_order, PACKERS["fast"], best, run)
     pack_other_orders(problem, order, best, run.share(0.3 if _suits_joint_model(problem) else 0.9))
     choose_together(problem, best, run)
 

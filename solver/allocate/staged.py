@@ -8,6 +8,7 @@ from .answer import baseline
 from .bounds import find_order
 from .packing.library import greedy_by_size as pack_by_size
 from .packing.methods import Packer, pack
+from .packing.quick import quick_pack
 from .problem import AllocateProblem, Layout
 from .sharing import chains_of, sharings_to_try
 
@@ -38,4 +39,4 @@ def greedy_by_size(problem: AllocateProblem, best: Incumbent[Layout], run: Run) 
 
 def fast(problem: AllocateProblem, best: Incumbent[Layout], run: Run) -> None:
     first_fit(problem, best, run)
-    pack_order(problem, find_order(problem, fast_order, best, run.share(0.7)), pack_by_size, best, run)
+    pack_order(problem, find_order(problem, fast_order, best, run.share(0.7)), quick_pack, best, run)

@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 
 from ...graph.index import Ints
-from ..allocate.packing.library import greedy_by_size
 from ..allocate.packing.methods import PACKERS, pack
 from ..allocate.packing.problem import Blocks, Offsets
+from ..allocate.packing.quick import quick_pack
 from ..incumbent import Incumbent
 from ..run import Run
 from .evaluate import arena_room, charged_bytes, cost, time_cost
@@ -57,7 +57,7 @@ def offer(problem: PlanProblem, plan: Plan, best: Incumbent[Plan]) -> None:
 
 
 def _pack_within(height: int, method: str, blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
-    greedy_by_size(blocks, best, run)
+    quick_pack(blocks, best, run)
     run = run.until(lambda: best.closed or best.objective is None or best.objective <= height or best.bound > height)
     if run.expired:
         return

@@ -1,5 +1,6 @@
 """The only judge of a packing."""
 
+from array import array
 from bisect import bisect_left
 
 from ....graph.errors import InvalidAnswerError
@@ -24,7 +25,7 @@ def evaluate(blocks: Blocks, offsets: Offsets) -> int:
 def _check_no_overlap(blocks: Blocks, offsets: Offsets) -> None:
     """The live blocks are disjoint so far, so a new one can only hit the one next below or above it."""
     low, high = offsets.tolist(), (offsets + blocks.size).tolist()
-    live: list[int] = []
+    live = array("i")  # It shifts its items many times faster than a list.
     for block, is_birth in blocks.sweep():
         place = bisect_left(live, low[block], key=low.__getitem__)
         if not is_birth:

@@ -1,10 +1,13 @@
 """Each block, as it is born, takes the lowest hole that holds it."""
 
-from bisect import bisect_left
+from bisect import bisect_right, insort
+from itertools import compress, count
 
 from ....graph.index import ints
 from .lowest_fit import lowest_fit
 from .problem import Blocks, Offsets
+
+_PAGE_HOLES = 64
 
 
 def first_fit(blocks: Blocks) -> Offsets:
@@ -22,29 +25,55 @@ def first_fit(blocks: Blocks) -> Offsets:
 
 
 class _Holes:
-    """Free stretches by rising offset. No two touch."""
+    """Free stretches, of which no two touch. They lie in pages, so that a search can skip a page of small ones."""
 
     def __init__(self, room: int) -> None:
-        self._offset = [0]
-        self._size = [room + 1]
+        self._size_at: dict[int, int] = {}
+        self._ending_at: dict[int, int] = {}
+        self._pages: list[list[int]] = [[]]
+        """Rising offsets."""
+        self._borders: list[int] = []
+        """The least offset that belongs in each page but the first."""
+        self._ceiling = [0]
+        """By page: none of its holes is larger."""
+        self._add(0, room + 1)
 
     def take(self, size: int) -> int:
-        hole = next(hole for hole, room in enumerate(self._size) if room >= size)
-        offset = self._offset[hole]
-        self._offset[hole] += size
-        self._size[hole] -= size
-        if not self._size[hole]:
-            del self._offset[hole], self._size[hole]
+        offset = self._lowest(size)
+        if rest := self._remove(offset) - size:
+            self._add(offset + size, rest)
         return offset
 
     def give_back(self, offset: int, size: int) -> None:
-        hole = bisect_left(self._offset, offset)
-        self._offset.insert(hole, offset)
-        self._size.insert(hole, size)
-        self._join_with_next(hole)
-        self._join_with_next(hole - 1)
+        if offset + size in self._size_at:
+            size += self._remove(offset + size)
+        if offset in self._ending_at:
+            offset = self._ending_at[offset]
+            size += self._remove(offset)
+        self._add(offset, size)
 
-    def _join_with_next(self, hole: int) -> None:
-        if 0 <= hole < len(self._offset) - 1 and self._offset[hole] + self._size[hole] == self._offset[hole + 1]:
-            self._size[hole] += self._size[hole + 1]
-            del self._offset[hole + 1], self._size[hole + 1]
+    def _lowest(self, size: int) -> int:
+        size_at = self._size_at
+        for page in compress(count(), map(size.__le__, self._ceiling)):
+            for offset in self._pages[page]:
+                if size_at[offset] >= size:
+                    return offset
+            self._ceiling[page] = max(map(size_at.__getitem__, self._pages[page]), default=0)
+        raise AssertionError("the last hole holds all the blocks")
+
+    def _add(self, offset: int, size: int) -> None:
+        self._size_at[offset], self._ending_at[offset + size] = size, offset
+        page = bisect_right(self._borders, offset)
+        offsets = self._pages[page]
+        insort(offsets, offset)
+        self._ceiling[page] = max(self._ceiling[page], size)
+        if len(offsets) == 2 * _PAGE_HOLES:
+            self._pages[page : page + 1] = offsets[:_PAGE_HOLES], offsets[_PAGE_HOLES:]
+            self._borders.insert(page, offsets[_PAGE_HOLES])
+            self._ceiling.insert(page, self._ceiling[page])
+
+    def _remove(self, offset: int) -> int:
+        size = self._size_at.pop(offset)
+        del self._ending_at[offset + size]
+        self._pages[bisect_right(self._borders, offset)].remove(offset)
+        return size

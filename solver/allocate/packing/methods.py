@@ -12,6 +12,7 @@ from .evaluate import evaluate
 from .first_fit import first_fit
 from .library import branch_and_bound, greedy_by_size
 from .problem import Blocks, Offsets
+from .quick import quick_pack
 from .restarts import Restarts, suits_restarts
 
 Packer = Method[Blocks, Offsets]
@@ -46,7 +47,7 @@ def cpsat(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
 
 
 def exact(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
-    for packer in (greedy_by_size, branch_and_bound, _prove, _search):
+    for packer in (quick_pack, branch_and_bound, _prove, _search):
         if not best.closed:
             packer(blocks, best, run)
 
@@ -84,7 +85,7 @@ def _search(blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
         run.side_by_side(*lanes)
 
 
-PACKERS: dict[str, Packer] = {"exact": exact, "cpsat": cpsat, "fast": greedy_by_size}
+PACKERS: dict[str, Packer] = {"exact": exact, "cpsat": cpsat, "fast": quick_pack}
 
 METHODS: dict[str, Packer] = {
     name: partial(_from_first_fit, packer)

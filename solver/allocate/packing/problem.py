@@ -1,5 +1,6 @@
 """Packing: blocks with fixed lifetimes, each to get an offset in one arena. It knows nothing of graphs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,10 +55,10 @@ class Blocks:
     def _events(self) -> Ints:
         return np.argsort(np.concatenate([self.end, self.first]), kind="stable")
 
-    def sweep(self) -> list[tuple[int, bool]]:
+    def sweep(self) -> Iterator[tuple[int, bool]]:
         """Each block's birth (True) and death (False) in time order. At equal times deaths come first."""
-        count = len(self)
-        return [(event % count, event >= count) for event in self._events.tolist()]
+        is_birth = self._events >= len(self)
+        return zip((self._events - is_birth * len(self)).tolist(), is_birth.tolist(), strict=True)
 
     @cached_property
     def live_peak(self) -> int:
