@@ -1,5 +1,7 @@
 """The cost model: how long an op or a transfer takes. Every time is rounded up once, here."""
 
+from collections.abc import Sequence
+
 from .graph import Graph
 from .hardware import DEFAULT_BANDWIDTH, DEFAULT_SPEED, Device, Link
 from .op import ANY_DEVICE, Op
@@ -35,6 +37,14 @@ def op_time(graph: Graph, op: Op, device: Device, moved: int | None = None) -> i
     if op.op_class == "view":
         return 0
     return kernel_time(op.work, traffic(graph, op) if moved is None else moved, device)
+
+
+def timing_twins(graph: Graph, devices: Sequence[Device]) -> list[int]:
+    """By device: the first one with the same figures and stated times, on which every kernel takes as long."""
+    named = {name for op in graph.ops for name in op.times}
+    keys = [(d.speed, d.bandwidth, d.launch, d.name if d.name in named else None) for d in devices]
+    first: dict[object, int] = {}
+    return [first.setdefault(key, number) for number, key in enumerate(keys)]
 
 
 def transfer_time(tensor: Tensor, link: Link) -> int:

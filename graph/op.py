@@ -35,20 +35,20 @@ class Op:
     pure: bool = True
     """False for a random or stateful op, which is never folded or recomputed."""
     backward: bool = False
+    reads: tuple[str, ...] = field(init=False, compare=False, repr=False)
+    """Each tensor that the op reads, once."""
+    writes: tuple[str, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        reads = tuple(dict.fromkeys(filter(None, self.inputs + self.captures)))
+        # Sharing the tuples that are equal saves memory on large graphs.
+        object.__setattr__(self, "reads", self.inputs if reads == self.inputs else reads)
+        object.__setattr__(self, "writes", self.results if all(self.results) else tuple(filter(None, self.results)))
 
     @property
     def name(self) -> str:
         """An op is named by its first result."""
         return self.results[0] or self.writes[0]
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        """Each tensor that the op reads, once."""
-        return tuple(dict.fromkeys(filter(None, self.inputs + self.captures)))
-
-    @property
-    def writes(self) -> tuple[str, ...]:
-        return tuple(filter(None, self.results))
 
 
 def kind_key(kind: str) -> str:

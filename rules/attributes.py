@@ -65,6 +65,19 @@ def reading(pattern: Operation, kind: str, opset: int) -> Reading:
     return Reading(tuple(operands), tuple(keywords), frozenset(keyword.key for keyword in keywords), taken)
 
 
+def operand_pairs(reading: Reading, last: tuple[Pattern, ...] | None, op: Op) -> list[tuple[Pattern, str]] | None:
+    """None if the op has more operands than the pattern. Missing ones at the end count as absent."""
+    inputs = [ABSENT if position in reading.taken else name for position, name in enumerate(op.inputs)]
+    while inputs and inputs[-1] == ABSENT:
+        inputs.pop()
+    wanted = reading.operands + (last or ())
+    if last is not None:
+        del inputs[len(reading.operands) : max(0, len(inputs) - len(last))]
+    if len(inputs) > len(wanted):
+        return None
+    return list(zip(wanted, inputs + [ABSENT] * (len(wanted) - len(inputs)), strict=True))
+
+
 @cache
 def operand_positions(kind: str, opset: int) -> Mapping[str, int]:
     """By the key of each operand's name."""

@@ -1,14 +1,14 @@
 """Fits patterns to a graph by backtracking, from results to operands. Recursion follows the pattern, not the graph."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from enum import IntEnum, auto
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from ..graph.op import ABSENT, Op
 from . import attributes
 from .attributes import Keyword, Reading
 from .chains import ChainMoves, Move, Place
 from .constants import broadcast_rank, tensor_holds, value_of
+from .fit import Fit, Flaw
 from .kinds import KindIndex
 from .pattern import (
     WILDCARD,
@@ -30,6 +30,7 @@ from .wiring import Wiring
 
 MAX_STEPS_AT_ONE_OP = 200_000
 _STEPS_BETWEEN_POLLS = 2000
+_NOTHING_YET = Fit(frozenset(), {})
 
 
 class StoppedError(Exception):
@@ -38,33 +39,6 @@ class StoppedError(Exception):
 
 class TooManyWaysError(Exception):
     """One rule took more than `MAX_STEPS_AT_ONE_OP` steps at one op."""
-
-
-class Flaw(IntEnum):
-    """Why a part of a pattern does not fit. A later one is closer to fitting."""
-
-    ABSENT = auto()
-    OTHER_OP = auto()
-    NO_CONSTANT = auto()
-    OTHER_TENSOR = auto()
-    TOO_FEW_TERMS = auto()
-    OPERAND_COUNT = auto()
-    NO_OTHER_ROOT = auto()
-    ATTRIBUTE = auto()
-    OTHER_CONSTANT = auto()
-    WIDENING_CONSTANT = auto()
-
-
-class Fit(NamedTuple):
-    """How much of a rule has been laid over the graph."""
-
-    ops: frozenset[int]
-    bindings: Mapping[str, Any]
-    inlets: tuple[str, ...] = ()
-    """The tensors by which the pattern fitted last can take its input in a chain."""
-
-
-_NOTHING_YET = Fit(frozenset(), {})
 
 
 class Matcher:
@@ -283,9 +257,11 @@ class Matcher:
         if key not in self._readings:
             self._readings[key] = attributes.reading(pattern, op.kind, self._graph.opset)
         reading = self._readings[key]
-        pairs = _operand_pairs(reading, pattern.last_operands, op)
+        pairs = attributes.operand_pairs(reading, pattern.last_operands, op)
         if pairs is None:
             return self._miss(Flaw.OPERAND_COUNT, fit, pattern, op)
+        if not self._sees_every_miss and not all(self._may_end_in(*pair) for pair in pairs):
+            return ()
         # Ops take a list of one number for that number, except that it adds an axis to a gather.
         peers = reads if op.op_class == "elementwise" else int(op.kind != "Gather")
         fits = self._operands(pairs, fit, peers)
@@ -297,6 +273,14 @@ class Matcher:
             blanks = (name for at, name in zip(pattern.operands, op.inputs, strict=False) if isinstance(at, Anything))
             reads = tuple(filter(None, blanks)) or reads
         return [Fit(found.ops, found.bindings, reads) for found in fits]
+
+    def _may_end_in(self, pattern: Pattern, name: str) -> bool:
+        """A glance at each operand spares fitting the first in every way when the second cannot fit at all."""
+        kinds = pattern.last_kinds if isinstance(pattern, Named) else None
+        if kinds is None or name == ABSENT:
+            return True
+        op = self._wiring.producer.get(name)
+        return op is not None and self.kinds.accepts(kinds, self._ops[op])
 
     def _operands(self, pairs: Iterable[tuple[Pattern, str]], fit: Fit, peers: Sequence[str] | int) -> list[Fit]:
         fits = [fit]
@@ -343,16 +327,3 @@ class Matcher:
                 raise StoppedError
             if self._steps > self._last_step:
                 raise TooManyWaysError
-
-
-def _operand_pairs(reading: Reading, last: tuple[Pattern, ...] | None, op: Op) -> Iterable[tuple[Pattern, str]] | None:
-    """None if the op has more operands than the pattern. Missing ones at the end count as absent."""
-    inputs = [ABSENT if position in reading.taken else name for position, name in enumerate(op.inputs)]
-    while inputs and inputs[-1] == ABSENT:
-        inputs.pop()
-    wanted = reading.operands + (last or ())
-    if last is not None:
-        del inputs[len(reading.operands) : max(0, len(inputs) - len(last))]
-    if len(inputs) > len(wanted):
-        return None
-    return zip(wanted, inputs + [ABSENT] * (len(wanted) - len(inputs)), strict=True)

@@ -9,9 +9,10 @@ from ..graph.errors import OptsolveError
 from . import expression as syntax
 from .constants import value_of
 from .expression import Expression
+from .fit import Fit, Flaw
 from .guards import bound_value, holds
 from .legality import Legality
-from .matcher import Fit, Flaw, Matcher, StoppedError, TooManyWaysError
+from .matcher import Matcher, StoppedError, TooManyWaysError
 from .rule import Rule
 from .search import match_of
 from .wiring import Wiring

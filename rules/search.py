@@ -6,11 +6,12 @@ from itertools import islice
 
 from ..graph.errors import OptsolveError
 from ..graph.tensor import Tensor
+from .fit import Fit
 from .guards import holds
 from .landmarks import Landmarks
 from .legality import Legality
 from .match import Match
-from .matcher import MAX_STEPS_AT_ONE_OP, Fit, Matcher, StoppedError, TooManyWaysError
+from .matcher import MAX_STEPS_AT_ONE_OP, Matcher, StoppedError, TooManyWaysError
 from .rule import Rule
 from .wiring import Wiring
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..graph.dag import listed_rows
 from ..graph.graph import Graph
+from ..graph.index import NOBODY
 from .match import Match
 
 
@@ -22,6 +23,10 @@ class Wiring:
         self.readers = dict(zip(graph.tensors, readers, strict=True))
         self.predecessors = listed_rows(len(graph.ops), index.edge_target, index.edge_source)
         self.successors = listed_rows(len(graph.ops), index.edge_source, index.edge_target)
+        is_computed = index.producer[index.read_tensor] != NOBODY
+        makers = index.producer[index.read_tensor[is_computed]]
+        self._users = listed_rows(len(graph.ops), makers, index.read_op[is_computed])
+        """Like `successors`, without the ops that are merely told to run later."""
 
     @cached_property
     def in_state(self) -> frozenset[str]:
@@ -41,13 +46,13 @@ class Wiring:
 
     def inputs_of(self, match: Match) -> tuple[str, ...]:
         """The tensors that the match's kernel reads from memory."""
-        members = match.members
-        return tuple(name for name in self.read_by(members) if self.producer.get(name) not in members)
+        members, reads, producer = match.members, self.reads, self.producer.get
+        return tuple({name: None for op in members for name in reads[op] if producer(name) not in members})
 
     def inner_results(self, match: Match) -> list[str]:
         """The results of the replaced ops that feed another op of the match. The other ops are its roots."""
-        feeding = {self.producer.get(name) for name in self.read_by(match.ops)}
-        return self.results_of(op for op in match.ops if op in feeding)
+        ops, writes, users = set(match.ops), self.writes, self._users
+        return [name for op in match.ops[:-1] if not ops.isdisjoint(users[op]) for name in writes[op]]
 
     def escapes(self, name: str, ops: Container[int]) -> bool:
         return name in self.outputs or not all(map(ops.__contains__, self.readers[name]))

@@ -123,8 +123,8 @@ def _priced(problem: FuseProblem, match: Match, contested: frozenset[str]) -> Ca
     kernel = fused_op(problem, match, certain)
     cost = problem.cost(kernel)
     cost_alone = cost if certain == escaping else problem.cost(fused_op(problem, match, escaping))
-    replaced = sum(problem.unfused_costs[op] for op in match.ops)
-    dropped = sum(problem.unfused_costs[op] for op in dropped_alone(problem, match))
+    replaced = sum(map(problem.unfused_costs.__getitem__, match.ops))
+    dropped = sum(map(problem.unfused_costs.__getitem__, dropped_alone(problem, match)))
     return Candidate(
         match,
         reads=kernel.inputs,

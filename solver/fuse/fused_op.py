@@ -18,20 +18,28 @@ def fused_op(problem: FuseProblem, match: Match, needed: Container[str]) -> Op:
     members = [problem.graph.ops[op] for op in match.members]
     inner = wiring.inner_results(match)
     results = [name for op in match.ops[::-1] for name in wiring.writes[op] if name in needed or name not in inner]
-    classes = {op.op_class for op in members}
+    work, scratch, classes = 0, 0, set()
+    is_pure, is_backward, has_times = True, False, False
+    for op in members:
+        work += op.work
+        scratch += op.scratch
+        classes.add(op.op_class)
+        is_pure &= op.pure
+        is_backward |= op.backward
+        has_times |= bool(op.times)
     kernel = Op(
         kind=match.rule,
         inputs=wiring.inputs_of(match),
         results=tuple(results),
-        op_class=next(op_class for op_class in _HEAVIEST_FIRST if op_class in classes),
-        work=sum(op.work for op in members),
-        scratch=sum(op.scratch for op in members),
-        pure=all(op.pure for op in members),
-        backward=any(op.backward for op in members),
+        op_class=next(filter(classes.__contains__, _HEAVIEST_FIRST)),
+        work=work,
+        scratch=scratch,
+        pure=is_pure,
+        backward=is_backward,
     )
     if (cost := stated_cost(problem.rule_of(match), match)) is not None:
         return replace(kernel, times={ANY_DEVICE: cost})
-    return replace(kernel, times=_summed_times(problem, members)) if any(op.times for op in members) else kernel
+    return replace(kernel, times=_summed_times(problem, members)) if has_times else kernel
 
 
 def _summed_times(problem: FuseProblem, members: list[Op]) -> dict[str, int]:

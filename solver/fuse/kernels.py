@@ -39,6 +39,8 @@ def fused_graph(problem: FuseProblem, matches: Sequence[Match]) -> FusedGraph:
     """Raises `InvalidAnswerError` if the matches cannot be fused together."""
     source = problem.graph
     kernels = kernels_of(problem, matches)
+    if not matches:
+        return FusedGraph(source, tuple(kernels), ())
     kernel_name = {op: kernel.op.name for kernel in kernels for op in kernel.ops}
     written = {name for kernel in kernels for name in kernel.op.writes}
     tensors = [t for name, t in source.tensors.items() if name in written or name not in problem.wiring.producer]
@@ -50,6 +52,8 @@ def fused_graph(problem: FuseProblem, matches: Sequence[Match]) -> FusedGraph:
 
 def kernels_of(problem: FuseProblem, matches: Sequence[Match]) -> list[Kernel]:
     """In a valid order, as near to the source's as can be. Raises `InvalidAnswerError`."""
+    if not matches:
+        return [Kernel(op, (number,)) for number, op in enumerate(problem.graph.ops)]
     wiring = problem.wiring
     replaced = _replaced_ops(problem, matches)
     copied = {op for match in matches for op in match.recomputed}
@@ -63,7 +67,7 @@ def kernels_of(problem: FuseProblem, matches: Sequence[Match]) -> list[Kernel]:
         _check_nothing_needed_is_hidden(problem, match, needed)
         kernels.append(Kernel(fused_op(problem, match, needed), match.ops, match))
     kernels.sort(key=lambda kernel: kernel.ops[-1])
-    return _in_dependency_order(problem, kernels) if matches else kernels
+    return _in_dependency_order(problem, kernels)
 
 
 def _replaced_ops(problem: FuseProblem, matches: Sequence[Match]) -> set[int]:

@@ -35,6 +35,7 @@ class FuseProblem:
         """Whether kernels will be placed afterwards. If not, they all run on the first device."""
         self._min_benefit = None if min_benefit is None else Fraction(str(min_benefit))
         self._rule_named = {rule.name: rule for rule in model.rules}
+        self._devices_for = {rule.name: _covered(self.devices, rule.devices) for rule in model.rules}
         self.unwritable: dict[str, list[str]] = {}
         """By rule: the reason for each of its matches that was vetoed."""
         self.warnings: list[str] = []
@@ -44,9 +45,7 @@ class FuseProblem:
         return self._rule_named[match.rule]
 
     def devices_of(self, match: Match) -> tuple[Device, ...]:
-        """Those that the match's rule is for; `gpu` covers `gpu[0]` too."""
-        names = self.rule_of(match).devices
-        return tuple(d for d in self.devices if not names or d.name in names or d.name.partition("[")[0] in names)
+        return self._devices_for[match.rule]
 
     def threshold_of(self, match: Match) -> Fraction | None:
         """The least share of its time that the match must save."""
@@ -64,3 +63,8 @@ class FuseProblem:
         if self.objective == "time" and sum(costs) > MAX_TOTAL_NANOSECONDS:
             raise OptsolveError(f"the graph takes longer than the limit of {MAX_TOTAL_NANOSECONDS:,} nanoseconds")
         return costs
+
+
+def _covered(devices: tuple[Device, ...], names: tuple[str, ...]) -> tuple[Device, ...]:
+    """No names stand for all devices, and `gpu` covers `gpu[0]` too."""
+    return tuple(d for d in devices if not names or d.name in names or d.name.partition("[")[0] in names)

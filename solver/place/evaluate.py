@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
+from ...graph.dag import packed_rows
 from ...graph.errors import InvalidAnswerError
 from ...graph.index import NOBODY, Ints, ints
 from .grouping import distinct_pairs, maxima, sums
@@ -101,18 +102,21 @@ def needed_bytes(problem: PlaceProblem, device: Ints) -> Ints:
 
 def list_schedule(problem: PlaceProblem, device: Ints, order: Ints) -> Ints:
     """By op: its earliest start when each device keeps to `order`, which must respect the dependencies."""
-    waits: list[list[tuple[int, int]]] = [[(op, 0) for op in ops] for ops in problem.predecessors]
     delay = transfer_times(problem, device, problem.flow_tensor, device[problem.flow_op])
-    flows = np.column_stack((problem.flow_op, problem.producer[problem.flow_tensor], delay))
-    for reader, producer, nanoseconds in flows[delay > 0].tolist():
-        waits[reader].append((producer, nanoseconds))
+    waiter = np.concatenate((problem.edge_target, problem.flow_op[delay > 0]))
+    source = np.concatenate((problem.edge_source, problem.producer[problem.flow_tensor[delay > 0]]))
+    lag = np.concatenate((np.zeros_like(problem.edge_source), delay[delay > 0]))
+    first_wait, waits = packed_rows(problem.op_count, waiter, np.arange(len(waiter)))
+    first, sources, lags = first_wait.tolist(), source[waits].tolist(), lag[waits].tolist()
     duration, device_of = durations(problem, device), device.tolist()
     lasts = duration.tolist()
     end = [0] * (problem.op_count + 1)  # The extra entry is NOBODY's: a graph input exists at time 0.
     free = [0] * problem.device_count
     for op in order.tolist():
-        ready = max([end[source] + nanoseconds for source, nanoseconds in waits[op]], default=0)
-        end[op] = free[device_of[op]] = max(ready, free[device_of[op]]) + lasts[op]
+        ready = free[device_of[op]]
+        for wait in range(first[op], first[op + 1]):
+            ready = max(ready, end[sources[wait]] + lags[wait])
+        end[op] = free[device_of[op]] = ready + lasts[op]
     return ints(end[:-1]) - duration
 
 

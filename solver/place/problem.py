@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.costs import op_time, traffic, transfer_time
+from ...graph.costs import op_time, timing_twins, traffic, transfer_time
 from ...graph.dag import listed_rows
 from ...graph.errors import OptsolveError
 from ...graph.graph import Graph
@@ -114,7 +114,7 @@ class PlaceProblem:
             time=_op_times(graph, devices),
             allowed=allowed & supported(graph, devices),
             unit=units(model, owner),
-            footprint=_footprints(graph, owner),
+            footprint=footprints(graph),
             backward=np.array([op.backward for op in graph.ops], bool),
             memory=ints(UNLIMITED if device.memory is None else min(device.memory, UNLIMITED) for device in devices),
             reserved=sums(len(devices), home[idle_state], index.size[idle_state]),
@@ -252,15 +252,11 @@ def _checked_times(times: list[int]) -> Ints:
 
 
 def _op_times(graph: Graph, devices: Sequence[Device]) -> Ints:
-    """Devices with equal figures, for which no op states a time, are timed once."""
-    named = {name for op in graph.ops for name in op.times}
-    keys = [(d.speed, d.bandwidth, d.launch, d.name if d.name in named else None) for d in devices]
-    ops = [(op, traffic(graph, op)) for op in graph.ops]
+    twins, ops = timing_twins(graph, devices), [(op, traffic(graph, op)) for op in graph.ops]
     columns = {
-        key: _checked_times([op_time(graph, op, device, moved) for op, moved in ops])
-        for key, device in dict(zip(keys, devices, strict=True)).items()
+        twin: _checked_times([op_time(graph, op, devices[twin], moved) for op, moved in ops]) for twin in set(twins)
     }
-    return np.column_stack([columns[key] for key in keys])
+    return np.column_stack([columns[twin] for twin in twins])
 
 
 def _link_classes(hardware: Hardware) -> tuple[list[Link], Ints]:
@@ -286,9 +282,9 @@ def _transfer_times(graph: Graph, links: Sequence[Link], moving: Ints) -> Ints:
     return times
 
 
-def _footprints(graph: Graph, owner: Ints) -> Ints:
+def footprints(graph: Graph) -> Ints:
     """Views of one buffer count once, as the largest that the op touches, so no runtime can need less."""
-    index = graph.index
+    index, owner = graph.index, storage_owners(graph, "views")
     results = np.flatnonzero(index.producer != NOBODY)
     op = np.concatenate((index.read_op, index.producer[results]))
     tensor = np.concatenate((index.read_tensor, results))

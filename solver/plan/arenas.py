@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...graph.costs import transfer_time
 from ...graph.index import ints
@@ -20,8 +21,7 @@ _OUTSET: Moment = (0, 0)
 _FOR_EVER: Moment = (float("inf"), 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """Where and when a kernel runs."""
 
     kernel: Op
@@ -59,12 +59,12 @@ class _Contents:
             self.end.append(end)
 
     def hold(self, name: str, until: Moment) -> None:
-        if (block := self.block_of.get(name)) is not None:
-            self.end[block] = max(self.end[block], until)
+        if (block := self.block_of.get(name)) is not None and until > self.end[block]:
+            self.end[block] = until
 
     def arena(self, align: int) -> Arena:
         step = {moment: number for number, moment in enumerate(sorted({*self.first, *self.end}))}
-        first, end = (ints(step[moment] for moment in moments) for moments in (self.first, self.end))
+        first, end = (ints(map(step.__getitem__, moments)) for moments in (self.first, self.end))
         blocks = Blocks(tuple(self.names), first, end, aligned(ints(self.size), align), align)
         return Arena(blocks, self.block_of, frozenset(self.copies), tuple(time for time, _ in step))
 
@@ -94,9 +94,9 @@ class _Storage:
         """An unpinned input is at home on the first device that reads it, or if none does, on the first of all."""
         graph, pins = self._model.graph, self._model.constraints.pins
         number = {device.name: number for number, device in enumerate(self._model.hardware.devices)}
-        readers: dict[str, int] = {}
+        inputs, readers = set(graph.inputs), dict[str, int]()
         for slot in slots:
-            for name in slot.kernel.reads:
+            for name in inputs.intersection(slot.kernel.reads):
                 readers[name] = min(slot.device, readers.get(name, slot.device))
         outputs = set(graph.outputs)
         for name in graph.inputs:

@@ -17,8 +17,9 @@ from ..judge import Method
 from ..place.evaluate import evaluate as evaluate_placement
 from ..place.methods import BOUND as LATENCY_BOUND
 from ..place.methods import METHODS as PLACERS
-from ..place.problem import Placement, PlaceProblem
+from ..place.problem import Placement, PlaceProblem, footprints
 from ..run import Run
+from .arithmetic import arithmetic_bound
 from .problem import Plan, PlanProblem
 from .relaxation import relaxed_graph, relaxed_placement, usable
 from .stretches import stretch_bound
@@ -26,6 +27,7 @@ from .stretches import stretch_bound
 _SEARCHED_OPS = 30
 """Beyond this, searching for the best placement seldom lifts its quick bound."""
 
+_ARITHMETIC_PROOF = Proof("arithmetic", "the arithmetic alone takes this long, whatever is fused")
 _STRETCH_PROOF = Proof(
     "stretches", "parts of the graph run one after another, and take this long on the devices that can hold them"
 )
@@ -47,8 +49,7 @@ def least_arena(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
     """For the objective LARGEST_ARENA."""
     candidates = candidates_of(problem.fuse, run)
     if candidates.is_complete:
-        graph = relaxed_graph(problem, candidates.items)
-        footprint = PlaceProblem.of(replace(problem.model, graph=graph), problem.options).footprint
+        footprint = footprints(relaxed_graph(problem, candidates.items))
         best.raise_bound(int(footprint.max(initial=0)), Proof("op", "one op needs this much"))
 
 
@@ -63,15 +64,14 @@ def _relax(
     if is_for_memory:
         shared = -(-_held_anywhere(problem.place) // problem.place.device_count)
         best.raise_bound(shared, Proof("weights", "the devices cannot share the weights and state more evenly"))
-    if run.expired:
-        return
-    candidates = candidates_of(problem.fuse, run)
-    if not candidates.is_complete:
+    if run.expired or not (candidates := candidates_of(problem.fuse, run)).is_complete:
+        if not problem.is_for_bytes:
+            best.raise_bound(arithmetic_bound(problem), _ARITHMETIC_PROOF)
         return
     items = usable(problem, candidates.items)
     graph = relaxed_graph(problem, candidates.items)  # All of them, so that a size in a proof holds at any budget.
     reworded = _whatever_is_fused if candidates.items else lambda proof: proof
-    place = relaxed_placement(problem, [candidate.match for candidate in items], graph, run.share(0.3))
+    place = relaxed_placement(problem, items, graph, run.share(0.3))
     _largest_op(problem, place, best)
     if problem.options.objective == "throughput":
         place = replace(place, objective="throughput")

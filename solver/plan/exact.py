@@ -49,7 +49,10 @@ def exact(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
         return
     solve_jointly(problem, stated_goal(problem), best, run.share(0.15))
     # Even a proved plan goes through the stages again, since they may shrink its arenas.
-    _in_stages(problem, "exact", best, run.share(0.05 if best.closed else 0.5))
+    if best.closed and run.workers == 1:  # The fast ones end by work done, so the answer repeats.
+        _in_stages(problem, "fast", best, run)
+    else:
+        _in_stages(problem, "exact", best, run.share(0.05 if best.closed else 0.5))
     solve_jointly(problem, stated_goal(problem), best, run)
 
 

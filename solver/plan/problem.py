@@ -3,11 +3,13 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
+from ...graph.costs import timing_twins
 from ...graph.hardware import Constraints
-from ...graph.index import Ints
+from ...graph.index import Bools, Ints, ints
 from ...model import Model
 from ..allocate.packing.problem import Offsets
 from ..fuse.kernels import FusedGraph, fused_graph
@@ -72,8 +74,8 @@ class Timetable:
     @cached_property
     def arenas(self) -> list[Arena]:
         model = self.kernels.model
-        rows = np.column_stack((self.order, self.device[self.order], self.start[self.order], self.end[self.order]))
-        slots = [Slot(model.graph.ops[kernel], device, start, end) for kernel, device, start, end in rows.tolist()]
+        columns = (column[self.order].tolist() for column in (self.device, self.start, self.end))
+        slots = list(map(Slot, map(model.graph.ops.__getitem__, self.order.tolist()), *columns))
         return arenas_of(model, self.kernels.options, slots)
 
 
@@ -97,6 +99,7 @@ class PlanProblem:
         self.fuse = FuseProblem(model, runs_anywhere=True)
         self.place = PlaceProblem.of(model, _LATENCY)
         """For the unfused graph."""
+        self.twins = timing_twins(model.graph, model.hardware.devices)
         self.kernels = lru_cache(maxsize=4)(self._kernels)
 
     @property
@@ -121,23 +124,27 @@ class PlanProblem:
             return Kernels(selection, fused, self.model, self.place, self.options)
         members = [[*kernel.ops, *kernel.recomputed] for kernel in fused.kernels]
         model = Model(fused.graph, self.model.hardware, self._kernel_constraints(fused, members))
-        # A kernel may run where its rule and all its ops may, whatever the devices say about the name of its rule.
-        allowed = np.array([self.place.allowed[ops].all(axis=0) for ops in members])
-        for row, kernel in zip(allowed, fused.kernels, strict=True):
-            if kernel.match:
+        place = replace(PlaceProblem.of(model, _LATENCY), allowed=self._allowed(fused, members))
+        return Kernels(selection, fused, model, place, self.options)
+
+    def _allowed(self, fused: FusedGraph, members: list[list[int]]) -> Bools:
+        """A kernel may run where its rule and all its ops may, whatever the devices say about the name of its rule."""
+        counts = ints(map(len, members))
+        by_member = self.place.allowed[ints(chain.from_iterable(members))]
+        allowed: Bools = np.logical_and.reduceat(by_member, np.cumsum(counts) - counts)
+        for number, kernel in enumerate(fused.kernels):
+            if kernel.match and self.fuse.rule_of(kernel.match).devices:
                 homes = self.fuse.devices_of(kernel.match)
-                row &= [device in homes for device in self.fuse.devices]
-        return Kernels(
-            selection, fused, model, replace(PlaceProblem.of(model, _LATENCY), allowed=allowed), self.options
-        )
+                allowed[number] &= [device in homes for device in self.fuse.devices]
+        return allowed
 
     def _kernel_constraints(self, fused: FusedGraph, members: list[list[int]]) -> Constraints:
         """The pins of inputs and state, and the colocations that kernels take over from their ops."""
         pins = {name: at for name, at in self.model.constraints.pins.items() if name not in self.fuse.wiring.producer}
-        is_tied = np.bincount(self.place.unit) > 1
+        units, is_tied = self.place.unit.tolist(), (np.bincount(self.place.unit) > 1).tolist()
         holders: dict[int, list[str]] = {}
         for kernel, ops in zip(fused.graph.ops, members, strict=True):
-            for unit in self.place.unit[ops].tolist():
+            for unit in map(units.__getitem__, ops):
                 if is_tied[unit]:
                     holders.setdefault(unit, []).append(kernel.name)
         return Constraints(pins, tuple(map(tuple, holders.values())))

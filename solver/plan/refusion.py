@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from ..run import Run
 from .problem import Kernels, PlanProblem
 from .relaxation import usable
 
+_PRICES_BETWEEN_POLLS = 256
+
 
 class Refuser:
     def __init__(self, problem: PlanProblem, run: Run) -> None:
@@ -26,6 +29,8 @@ class Refuser:
         self._candidates = candidates_of(problem.fuse, run)
         self._candidate = {candidate.match: candidate for candidate in self._candidates.items}
         self._priced: dict[tuple[Match, int], Candidate] = {}
+        self._barred = [set(np.flatnonzero(~column).tolist()) for column in problem.place.allowed.T]
+        """By device: the ops that may not run there."""
         self.matches = [candidate.match for candidate in usable(problem, self._candidates.items)]
 
     def for_devices(self, home: Ints, is_wanted: Callable[[Match], bool]) -> Selection:
@@ -52,16 +57,25 @@ class Refuser:
         return tuple(sorted(chosen, key=lambda match: match.ops))
 
     def _on_their_devices(self, matches: Iterable[Match], home: Ints) -> list[Candidate]:
-        found = (self._on(match, int(home[match.ops[-1]])) for match in matches if not self._run.expired)
+        homes, wanted = home.tolist(), iter(matches)
+        found: list[Candidate] = []
+        while not self._run.expired and (batch := list(islice(wanted, _PRICES_BETWEEN_POLLS))):
+            found += (self._on(match, homes[match.ops[-1]]) for match in batch if self._may_run(match, homes))
         return [candidate for candidate in found if candidate.benefit > 0]
 
+    def _may_run(self, match: Match, homes: list[int]) -> bool:
+        fuse, number = self._problem.fuse, homes[match.ops[-1]]
+        return fuse.devices[number] in fuse.devices_of(match) and self._barred[number].isdisjoint(match.members)
+
     def _on(self, match: Match, number: int) -> Candidate:
-        if (match, number) not in self._priced:
-            fuse, device, saved = self._problem.fuse, self._problem.fuse.devices[number], 0
-            if device in fuse.devices_of(match) and self._problem.place.allowed[list(match.members), number].all():
-                saved = saving_alone(fuse, match, partial(op_time, fuse.graph, device=device)).amount
-            self._priced[match, number] = replace(self._candidate[match], saving=saved, benefit=saved)
-        return self._priced[match, number]
+        """The candidates were priced on the first device."""
+        fuse, candidate, twin = self._problem.fuse, self._candidate[match], self._problem.twins[number]
+        if twin == 0:
+            return candidate if candidate.saving == candidate.benefit else replace(candidate, saving=candidate.benefit)
+        if (match, twin) not in self._priced:
+            saved = saving_alone(fuse, match, partial(op_time, fuse.graph, device=fuse.devices[twin])).amount
+            self._priced[match, twin] = replace(candidate, saving=saved, benefit=saved)
+        return self._priced[match, twin]
 
 
 def is_local(match: Match, home: Ints) -> bool:

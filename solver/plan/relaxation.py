@@ -9,16 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...graph.costs import op_time, traffic
+from ...graph.costs import op_time
 from ...graph.graph import Graph
 from ...graph.index import NOBODY, ints
 from ...graph.tensor import Tensor
-from ...rules.match import Match
 from ..buffers import storage_owners
 from ..fuse.candidates import Candidate
 from ..fuse.fused_op import fused_op
-from ..options import Options
-from ..place.problem import PlaceProblem
+from ..place.problem import PlaceProblem, footprints
 from ..run import Run
 from .problem import PlanProblem
 from .shares import TimedKernel, shares
@@ -56,23 +54,22 @@ def usable(problem: PlanProblem, candidates: Sequence[Candidate]) -> list[Candid
     return [candidate for candidate in candidates if footprint(candidate) <= problem.options.budget]
 
 
-def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Graph, run: Run) -> PlaceProblem:
+def relaxed_placement(problem: PlanProblem, candidates: Sequence[Candidate], graph: Graph, run: Run) -> PlaceProblem:
     """Each op takes a share of every kernel that can hold it, and nothing waits for an op that it could recompute."""
     place = problem.place
     if graph is problem.model.graph:
         return place
     is_copied = np.zeros(place.op_count, bool)
-    is_copied[ints(op for match in matches for op in match.recomputed)] = True
+    is_copied[ints(op for candidate in candidates for op in candidate.match.recomputed)] = True
     producer = place.producer[place.flow_tensor]
     flows, edges = (producer == NOBODY) | ~is_copied[producer], ~is_copied[place.edge_source]
-    times = list(
-        zip(map(tuple, (place.time * ~is_copied[:, None]).T.tolist()), _kernel_times(problem, matches), strict=True)
-    )
+    alone = map(tuple, (place.time * ~is_copied[:, None]).T.tolist())
+    times = list(zip(alone, _kernel_times(problem, candidates), strict=True))
     columns = {timed: ints(shares(*timed, run)) for timed in dict.fromkeys(times)}
     return replace(
         place,
         time=np.column_stack([columns[timed] for timed in times]),
-        footprint=PlaceProblem.of(replace(problem.model, graph=graph), Options("latency")).footprint,
+        footprint=footprints(graph),
         flow_op=place.flow_op[flows],
         flow_tensor=place.flow_tensor[flows],
         edge_source=place.edge_source[edges],
@@ -80,13 +77,19 @@ def relaxed_placement(problem: PlanProblem, matches: Sequence[Match], graph: Gra
     )
 
 
-def _kernel_times(problem: PlanProblem, matches: Sequence[Match]) -> list[tuple[TimedKernel, ...]]:
-    """By device. A kernel is quickest when it writes no inner result but the graph's outputs."""
-    fuse, graph = problem.fuse, problem.model.graph
-    by_device: dict[str, list[TimedKernel]] = {device.name: [] for device in fuse.devices}
-    for match in matches:
-        kernel = fused_op(fuse, match, fuse.wiring.outputs)
-        moved = traffic(graph, kernel)
-        for device in fuse.devices_of(match):
-            by_device[device.name].append((match.ops, op_time(graph, kernel, device, moved)))
-    return list(map(tuple, by_device.values()))
+def _kernel_times(problem: PlanProblem, candidates: Sequence[Candidate]) -> list[tuple[TimedKernel, ...]]:
+    """By device."""
+    fuse, matches = problem.fuse, [candidate.match for candidate in candidates]
+    by_twin = {twin: [_least_time(problem, each, twin) for each in candidates] for twin in set(problem.twins)}
+    return [
+        tuple((m.ops, time) for m, time in zip(matches, by_twin[twin], strict=True) if device in fuse.devices_of(m))
+        for device, twin in zip(fuse.devices, problem.twins, strict=True)
+    ]
+
+
+def _least_time(problem: PlanProblem, candidate: Candidate, device: int) -> int:
+    """A kernel is quickest when it writes no inner result but the graph's outputs."""
+    fuse = problem.fuse
+    if device == 0 and not candidate.match.kept:
+        return candidate.cost
+    return op_time(fuse.graph, fused_op(fuse, candidate.match, fuse.wiring.outputs), fuse.devices[device])

@@ -50,7 +50,7 @@ class _Search:
         outcome = minimize(
             model.sat,
             model.cost,
-            run.until(lambda: best.closed or (trial.expired and not self._is_real)),
+            run.until(lambda: best.closed or (not self._is_real and trial.expired)),
             self._effort,
             on_solution=lambda solution: self._offer(solution, "fast", run),
             on_bound=lambda steps: best.raise_bound(steps * model.scale, CPSAT_PROOF),
