@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..graph.errors import InvalidAnswerError, unknown_choice
 from ..model import Model
+from .collector import collecting_seldom
 from .fingerprint import fingerprint
 from .incumbent import CUT, Incumbent
 from .judge import Judge
@@ -17,6 +18,7 @@ from .run import Run
 UserHeuristic = Callable[[Model], Mapping[str, Any]]
 
 _BRING_THEIR_OWN_BOUND = ("exact", "fast")
+_MOST_SPARED = 0.3
 
 
 class Milestone(NamedTuple):
@@ -43,11 +45,14 @@ def solve(kind: ProblemKind, model: Model, options: Options, method: str | UserH
 
 def solution_of(kind: ProblemKind, model: Model, options: Options, method: str | UserHeuristic, run: Run) -> Solution:
     """Raises `InvalidAnswerError` if a user's heuristic gives an invalid answer."""
-    with run.catching_interrupts():
+    with run.catching_interrupts(), collecting_seldom():
         with run.start_up():
             methods, asked = kind.methods, saved_options(kind, model, options)
         method = check_method(kind, method)
-        judge = kind.judge(model, options)
+        began, judge = run.elapsed, kind.judge(model, options)
+        baseline = judge.baseline()
+        baseline_cost = _baseline_cost(judge, baseline)
+        search = _sparing(run, run.elapsed - began)
         history: list[Milestone] = []
 
         def on_change(objective: int | None, bound: int) -> None:
@@ -57,11 +62,10 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
 
         best: Incumbent[Any] = Incumbent(judge.evaluate, on_change)
         if isinstance(method, str):
-            methods[method](judge.problem, best, run)
+            methods[method](judge.problem, best, search)
         else:
             best.offer(judge.decode(method(model)))
-        baseline = judge.baseline()
-        if best.answer is None and baseline is not None and run.expired:
+        if best.answer is None and baseline is not None and search.expired:
             best.offer_if_valid(baseline)
         if method not in _BRING_THEIR_OWN_BOUND and not best.closed:
             kind.bound(judge.problem, best, run)
@@ -74,7 +78,7 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
             method=method_name(method),
             options=asked,
             bound=best.bound,
-            baseline=_baseline_cost(judge, baseline),
+            baseline=baseline_cost,
             unit=judge.unit,
             proof=_proof_fields(best),
             interrupted=run.interrupted,
@@ -109,6 +113,12 @@ def saved_options(kind: ProblemKind, model: Model, options: Options) -> dict[str
     if kind.uses_rules and model.veto:
         saved["writable_only"] = True
     return saved
+
+
+def _sparing(run: Run, preparation: float) -> Run:
+    """Judging and encoding a last answer cannot be cut short, and take about as long as preparing the problem did."""
+    remaining = run.remaining
+    return run.share(1 - min(_MOST_SPARED, preparation / remaining)) if remaining else run
 
 
 def _verdict(kind: ProblemKind, judge: Judge[Any, Any], best: Incumbent[Any], options: Options) -> dict[str, Any]:

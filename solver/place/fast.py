@@ -31,7 +31,7 @@ def fast(problem: PlaceProblem, best: Incumbent[Placement], run: Run) -> None:
     if problem.objective == "latency":
         _for_latency(problem, best, run)
         return
-    chain(problem, best, run)
+    chain(problem, best, run.share(1 if problem.pipeline else 1 / 2))
     if problem.pipeline and problem.objective == "throughput" and best.answer is not None:
         return
     for last_resort in (least_loaded, heft, pack):

@@ -17,6 +17,9 @@ from .split_kernel import Labels, fill_labels
 from .tables import Goal, Tables
 
 _WORK_OF_A_PASS = 16_000_000
+_CACHED_BLOCKS = 5000
+_UNCACHED_SLOWDOWN = 4
+"""A step along a longer order waits for memory, so it counts as this many."""
 _FEWEST_CUTS = 32
 _CUTS_BESIDE_A_BORDER = 24
 _MOST_LABELS = 1_000_000
@@ -40,12 +43,14 @@ class Splitter:
     def split(self, order: Ints, moves: Moves, goal: Goal, borders: Ints, closely: bool = False) -> Split | None:
         """A long order is cut only at its thinnest positions and beside `borders`; at more of them if `closely`."""
         states = int(moves.after.max()) + 1
-        affordable = min(isqrt(_WORK_OF_A_PASS // len(moves.before)), _WORK_OF_A_PASS // len(order) // len(moves.like))
+        slowdown = 1 if len(order) <= _CACHED_BLOCKS else _UNCACHED_SLOWDOWN
+        steps = _WORK_OF_A_PASS // slowdown
+        affordable = min(isqrt(steps // len(moves.before)), steps // len(order) // len(moves.like))
         count = max(affordable, _FEWEST_CUTS, 2 * self._blocks.problem.device_count) * (_CLOSER_LOOK if closely else 1)
         cuts = self._cuts(order, max(min(count, _MOST_LABELS // states), 1), borders)
         labels = Labels.blank(states, len(cuts))
-        call = search if len(cuts) > 2 * affordable else brief_search
-        self.work += call(self._run, fill_labels, self._tables, moves, goal, order, cuts, labels) or 0
+        call = search if slowdown > 1 or len(cuts) > 2 * affordable else brief_search
+        self.work += slowdown * (call(self._run, fill_labels, self._tables, moves, goal, order, cuts, labels) or 0)
         self.work += labels.score.size
         return _traced_back(labels, moves, order, cuts)
 
