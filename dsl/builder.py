@@ -8,8 +8,10 @@ from itertools import pairwise
 from ..graph.dag import CycleError, topological_order
 from ..graph.errors import Location, Note, OptsolveError
 from ..graph.graph import Graph, cycle_error
+from ..graph.limits import MAX_OPS
 from ..graph.op import Op
 from ..graph.tensor import Tensor
+from .journal import FatalError
 from .state import StateOrder
 
 
@@ -59,6 +61,8 @@ class GraphBuilder:
         self.state.add_tensor(tensor)
 
     def add_op(self, op: Op, results: list[Tensor]) -> None:
+        if len(self.ops) == MAX_OPS:
+            raise FatalError(f"graph `{self.name}` has more than the limit of {MAX_OPS:,} ops")
         for result in results:
             self.add_tensor(result)
         for result in results:

@@ -216,8 +216,8 @@ class _GraphElaborator:
         block = callee.definition
         assert isinstance(block, BlockDefinition)
         self._check_nesting(callee.name)
-        self._expansion.admit_call(block)
         given = match_arguments(callee, call.operands, call.keywords)
+        self._expansion.admit_call(callee, given)
         scope = Scope(self._dims, self._scope.table, f"{first_named(targets).stem}.")
         first_op = len(self._builder.ops)
         self._open_blocks.append(callee.name)
