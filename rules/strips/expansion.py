@@ -1,12 +1,14 @@
 """Forwards through a stage: its steps, strip by strip."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...graph.errors import OptsolveError
 from .halo import Fit, Rows, covers, padded_fit, same_fit
 from .needs import Run, Task, tasks_of
 from .pieces import Cutter, Piece
 from .regions import region_of
+from .spares import Spares, spare_columns, with_spares
 from .spatial import Spatial
 from .stage import HALOS, NO_PADS, Pads, Source, Stage, Step, even_strips
 from .survey import Survey
@@ -19,6 +21,15 @@ def expand(survey: Survey, stage: Stage) -> list[Step]:
     return _Expansion(survey, stage).run()
 
 
+class _Copy(NamedTuple):
+    operands: Sequence[Piece]
+    rows: Rows
+    """Those that it yields."""
+    pads: Pads = NO_PADS
+    """What it adds itself."""
+    margin: int = 0
+
+
 class _Expansion:
     def __init__(self, survey: Survey, stage: Stage) -> None:
         self._survey, self._stage = survey, stage
@@ -28,6 +39,7 @@ class _Expansion:
         self._made = {task.spatial.op.name: task for task in self._tasks}
         self._axis = survey.dialect.row_axis
         self._overlaps = stage.halo == "overlap" and not survey.dialect.any_padding
+        self._spares = self._spares_by_source() if stage.halo == "keep_narrow" else {}
 
     def run(self) -> list[Step]:
         last_reader = {operand.tensor: task for task in self._tasks for operand in task.spatial.operands}
@@ -44,6 +56,17 @@ class _Expansion:
             shares.append(result.gather(rows))
         self._make_whole(result, shares)
         return self._steps
+
+    def _spares_by_source(self) -> dict[tuple[str, int], Spares]:
+        """By widened tensor and strip."""
+        found = {}
+        for window, runs, _ in self._tasks:
+            source = window.operands[0].tensor
+            if source in self._made and (columns := spare_columns(self._survey, window)):
+                for strip, run in enumerate(runs):
+                    if run and (rows := with_spares(window.rows, run.fit.source, run.rows)):
+                        found[source, strip] = Spares(rows, columns)
+        return found
 
     def _begin(self, strip: int) -> None:
         for (name, _), cutter in self._cutters.items():
@@ -63,47 +86,50 @@ class _Expansion:
                 cutter = self._cutters[keeper.spatial.op.name, self._axis]
                 cutter.at_hand = [cutter.gather(kept)]
         if run and prepared:
-            result.at_hand.append(self._copy(spatial, result, run.rows, *prepared))
+            result.at_hand.append(self._copy(spatial, result, run.rows, prepared))
 
-    def _prepare(self, spatial: Spatial, run: Run, strip: int) -> tuple[list[Piece], Rows, Pads]:
-        """The operands of a copy, the rows that it yields, and the padding that it does itself."""
+    def _prepare(self, spatial: Spatial, run: Run, strip: int) -> _Copy:
         cutters = [self._cutters[operand.tensor, operand.axis] for operand in spatial.operands]
         if self._overlaps and (prepared := self._prepare_uncropped(spatial, run, strip, cutters)):
             return prepared
+        if spares := self._spares.get((cutters[0].tensor, strip)):
+            rows, columns = spares
+            pads = rows.top, columns.top, rows.bottom, columns.bottom
+            return _Copy(cutters[0].at_hand, rows.result, pads, columns.result[1] - spatial.columns.count)
         pieces = [cutter.gather(run.fit.source) for cutter in cutters]
+        if spares := self._spares.get((spatial.op.name, strip)):
+            below, beside = spares.rows.source[1] - run.rows[1], spares.columns.source[1] - spatial.columns.size
+            piece = cutters[0].pad(pieces[0], (0, 0, below, beside)) if below or beside else pieces[0]
+            return _Copy([piece], spares.rows.source, margin=beside)
         if spatial.form == "rowwise":
-            return pieces, run.fit.result, NO_PADS
+            return _Copy(pieces, run.fit.result)
         if spatial.form == "pad" or self._survey.dialect.any_padding or run.same:
-            return pieces, run.fit.result, _pads(spatial, run.fit)
+            return _Copy(pieces, run.fit.result, _pads(spatial, run.fit))
         return self._same_or_padded(spatial, cutters[0], pieces[0], run.fit)
 
-    def _same_or_padded(
-        self, spatial: Spatial, cutter: Cutter, piece: Piece, fit: Fit
-    ) -> tuple[list[Piece], Rows, Pads]:
+    def _same_or_padded(self, spatial: Spatial, cutter: Cutter, piece: Piece, fit: Fit) -> _Copy:
         if not (fit.top or fit.bottom or spatial.columns.reads_padding):
-            return [piece], fit.result, NO_PADS
+            return _Copy([piece], fit.result)
         same = same_fit(spatial.rows, fit.source)
         if same and same.result == fit.result and spatial.columns.is_same:
-            return [piece], fit.result, _pads(spatial, same)
-        return [cutter.pad(piece, _pads(spatial, fit))], fit.result, NO_PADS
+            return _Copy([piece], fit.result, _pads(spatial, same))
+        return _Copy([cutter.pad(piece, _pads(spatial, fit))], fit.result)
 
-    def _prepare_uncropped(
-        self, spatial: Spatial, run: Run, strip: int, cutters: Sequence[Cutter]
-    ) -> tuple[list[Piece], Rows, Pads] | None:
+    def _prepare_uncropped(self, spatial: Spatial, run: Run, strip: int, cutters: Sequence[Cutter]) -> _Copy | None:
         """On the operands as they are, spoiled rows and all. None where the op cannot take them so."""
         pieces = [self._uncropped(cutter, strip) for cutter in cutters]
         if spatial.form == "rowwise":
             rows = max(piece.rows[0] for piece in pieces), min(piece.rows[1] for piece in pieces)
-            return [cutter.crop(piece, rows) for cutter, piece in zip(cutters, pieces, strict=True)], rows, NO_PADS
+            return _Copy([cutter.crop(piece, rows) for cutter, piece in zip(cutters, pieces, strict=True)], rows)
         piece, window = pieces[0], spatial.rows
         if piece.margin or not covers((0, window.size), piece.rows):
             return None
         same = same_fit(window, piece.rows)
         if spatial.form == "window" and spatial.columns.is_same and same and covers(same.result, run.rows):
-            return pieces, same.result, _pads(spatial, same)
+            return _Copy(pieces, same.result, _pads(spatial, same))
         fit = padded_fit(window, piece.rows, run.rows)
         if spatial.form == "pad":
-            return pieces, fit.result, _pads(spatial, fit)
+            return _Copy(pieces, fit.result, _pads(spatial, fit))
         if spatial.zeros or not (fit.top or fit.bottom or spatial.columns.reads_padding):
             return self._same_or_padded(spatial, cutters[0], piece, fit)
         return None
@@ -125,17 +151,16 @@ class _Expansion:
                 periods[spatial.op.name] = max(known) * spatial.rows.stride
         return max(periods.values())
 
-    def _copy(
-        self, spatial: Spatial, result: Cutter, good: Rows, pieces: Sequence[Piece], rows: Rows, pads: Pads
-    ) -> Piece:
-        op = spatial.op
+    def _copy(self, spatial: Spatial, result: Cutter, good: Rows, copy: _Copy) -> Piece:
+        op, (pieces, rows, pads, margin) = spatial.op, copy
         if spatial.form == "pad" and result.size(rows) == self._size(pieces[0]):
             return Piece(pieces[0].source, rows, good)
         sources: list[Source] = list(op.inputs)
         for operand, piece in zip(spatial.operands, pieces, strict=True):
             sources[operand.position] = piece.source
-        work = op.work * (rows[1] - rows[0]) // result.height
-        return result.add(Step("copy", op.name, tuple(sources), self._axis, rows, result.size(rows), work, pads), good)
+        size = result.size(rows, margin)
+        work = op.work * size // result.size((0, result.height))
+        return result.add(Step("copy", op.name, tuple(sources), self._axis, rows, size, work, pads, margin), good)
 
     def _size(self, piece: Piece) -> int:
         source = piece.source

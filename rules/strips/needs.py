@@ -1,6 +1,7 @@
 """Backwards through a stage: the rows that each op must yield in each strip, and the rows that it reads for them."""
 
 from collections import defaultdict
+from collections.abc import Container
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -38,7 +39,7 @@ def tasks_of(survey: Survey, stage: Stage) -> tuple[list[Task], dict[tuple[str, 
     needs[stage.ops[-1], axis] = [*even_strips(survey.spatial[stage.ops[-1]].rows.count, stage.strips)]
     tasks = []
     for name in reversed(stage.ops):
-        spatial = _with_its_pad(survey, survey.spatial[name], inside)
+        spatial = with_its_pad(survey, survey.spatial[name], inside)
         wanted, kept = needs[name, axis], nothing
         if _is_kept(survey, spatial, stage):
             wanted, kept = _each_row_once(wanted, spatial.rows.count)
@@ -52,7 +53,7 @@ def tasks_of(survey: Survey, stage: Stage) -> tuple[list[Task], dict[tuple[str, 
     return tasks[::-1], needs
 
 
-def _with_its_pad(survey: Survey, spatial: Spatial, inside: set[str]) -> Spatial:
+def with_its_pad(survey: Survey, spatial: Spatial, inside: Container[str]) -> Spatial:
     """A window that pads with zeros takes over the padding of a pad before it."""
     source = spatial.operands[0].tensor
     if spatial.form != "window" or not spatial.zeros or source not in inside:

@@ -7,6 +7,8 @@ import numpy as np
 from ...graph.errors import InvalidAnswerError
 from ...graph.index import Ints
 from ...rules.strips import HALOS, Halo, Stage, Survey
+from ...rules.strips.needs import with_its_pad
+from ...rules.strips.spares import spare_columns
 
 MOST_OPS = 48
 MOST_STRIPS = 32
@@ -46,9 +48,17 @@ class Candidates:
         halos = [halo for halo in HALOS if not (any_padding and halo == "overlap")]
         counts = _strip_counts(self._height(last))
         cuts = [((strips, halo), region[-(MOST_COPIES // strips) :]) for strips in counts for halo in halos]
-        forms = [self._survey.spatial[self._graph.ops[op].name].form for op in region[-2:]]
-        # One strip is worth having where the window takes over the padding.
-        return [*cuts, ((1, "recompute"), region[-2:])] if forms == ["pad", "window"] else cuts
+        return cuts + self._single_strips(region)
+
+    def _single_strips(self, region: list[int]) -> list[tuple[Cut, list[int]]]:
+        """One strip is worth having where a window takes over its pad, or where spares can stand in for that."""
+        spatials = [self._survey.spatial[self._graph.ops[op].name] for op in region[-2:]]
+        if [each.form for each in spatials] != ["pad", "window"]:
+            return []
+        window = with_its_pad(self._survey, spatials[1], {spatials[0].op.name})
+        has_spares = len(region) > 2 and spare_columns(self._survey, window)
+        folded: list[tuple[Cut, list[int]]] = [((1, "recompute"), region[-2:])]
+        return [*folded, ((1, "keep_narrow"), region[-3:])] if has_spares else folded
 
     def stage(self, region: list[int], cut: Cut) -> Stage:
         return Stage(tuple(self._graph.ops[op].name for op in region), *cut)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.index import Ints
+from ...graph.index import Bools, Ints
 from ...rules.strips import even_strips
 from ...rules.strips.halo import Window
+from ...rules.strips.needs import with_its_pad
+from ...rules.strips.spares import spare_columns
 from ...rules.strips.spatial import Operand, Spatial
 from .candidates import Cut
 from .prices import Tariff
@@ -56,6 +58,7 @@ class _Sweep:
         self._starts, self._way = np.cumsum(strips) - strips, np.repeat(np.arange(len(strips)), strips)
         first, end = np.concatenate([even_strips(height, count) for count in strips.tolist()], dtype=np.int64).T
         self._keeping = np.where(first > 0, self._way // len(counts), _RECOMPUTED)
+        self._keeps_narrow: Bools = self._way // len(counts) == _SOME_KEPT
         self._needs = {result.name: _Need(first, end, first)}
         self._reads: dict[str, list[_Read]] = {}
         """By tensor that no op added so far writes, the last reader first."""
@@ -72,12 +75,12 @@ class _Sweep:
         fresh = np.maximum(need.first, need.ahead * (self._keeping != _RECOMPUTED))
         rows = np.maximum(need.end - fresh, 0)
         self._pass_on(position, spatial, need, fresh)
-        if spatial.form != "pad" or self._is_surely_copied(position, spatial, reads):
-            self._hold(position, spatial, rows, reads)
-            if reads and spatial.form != "pad":
-                self._hold_kept(position, spatial, need, reads)
-        else:
-            rows = np.zeros_like(rows)
+        if spatial.form == "pad":
+            is_copied = self._is_surely_copied(position, spatial, reads)
+            rows, reads = rows * is_copied, [read._replace(rows=read.rows * is_copied) for read in reads]
+        elif reads:
+            self._hold_kept(position, spatial, need, reads)
+        self._hold(position, spatial, rows, reads)
         copies = self._sum(np.sign(rows))
         # What stands in for a pad does none of its work.
         work = self._sum(op.work // window.count * rows) * (spatial.form != "pad") - op.work
@@ -115,13 +118,16 @@ class _Sweep:
         least = stride if survey.dialect.any_padding else 2 * stride - 1
         return np.maximum((end - 1) * window.stride - window.before + window.extent + spare, least)
 
-    def _is_surely_copied(self, position: int, pad: Spatial, reads: Sequence[_Read]) -> bool:
-        """It pads the columns for the next op alone, in a way that this op could not do instead."""
+    def _is_surely_copied(self, position: int, pad: Spatial, reads: Sequence[_Read]) -> Bools | bool:
+        """By strip: it pads the columns for the next op alone, in a way that this op could not do instead."""
         survey, more = self._tariff.survey, pad.columns
         if survey.dialect.any_padding or not more.before or [read.position for read in reads] != [position + 1]:
             return False
-        own = survey.spatial[survey.readers[pad.op.name][0]].columns
-        return not own._replace(size=more.size, before=own.before + more.before, after=own.after + more.after).is_same
+        reader = survey.spatial[survey.readers[pad.op.name][0]]
+        own = reader.columns
+        if own._replace(size=more.size, before=own.before + more.before, after=own.after + more.after).is_same:
+            return False
+        return ~self._keeps_narrow if spare_columns(survey, with_its_pad(survey, reader, {pad.op.name})) else True
 
     def _hold(self, position: int, spatial: Spatial, rows: Ints, reads: Sequence[_Read]) -> None:
         row_bytes = self._tariff.graph.tensors[spatial.op.name].size // spatial.rows.count

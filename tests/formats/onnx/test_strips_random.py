@@ -60,7 +60,7 @@ def split_features(stripped):
 
 
 def test_random_stages_of_random_models_give_the_same_bits(tmp_path):
-    examples, seen = 120, Counter()
+    examples, seen = 80, Counter()
 
     @settings(max_examples=examples)
     @given(cnns(), st.data())

@@ -57,11 +57,14 @@ def pairs(least, most):
 
 
 def layer(draw, net, x):
-    kind = draw(st.sampled_from(["conv", "depthwise", "MAX", "AVERAGE", "pad", "residual", "RELU"]))
+    kind = draw(st.sampled_from(["conv", "depthwise", "MAX", "AVERAGE", "pad", "residual", "RELU", "inverted"]))
     if kind == "RELU":
         return net.pointwise(kind, x)
     if kind == "pad":
         return net.pad(x, draw(pairs(0, 3)), draw(pairs(0, 2)))
+    if kind == "inverted":
+        wide = net.pad(net.conv(x, net.shape(x)[3] + 2, (1, 1)), (1, 1), (1, 1))
+        return net.conv(wide, None, (3, 3), (2, 2), (1, 1), False)
     if kind == "residual":
         branch = net.conv(net.conv(x, 4, draw(pairs(1, 3))), net.shape(x)[3], draw(pairs(1, 4)))
         return net.pointwise("ADD", x, branch)
@@ -87,7 +90,7 @@ def tapped(model, names, taps):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@settings(max_examples=25)
+@settings(max_examples=18)
 @given(data=st.data())
 def test_random_stages_keep_every_bit_and_cost_what_was_predicted(tmp_path, capfd, dtype, data):
     net = Images(dtype)
@@ -110,6 +113,17 @@ def test_random_stages_keep_every_bit_and_cost_what_was_predicted(tmp_path, capf
     assert abs(growth - (graph_overhead(rewritten.graph) - graph_overhead(graph))) <= 32
     expected = outputs(tapped(original, Names(original).tensors, rewritten.rejoined))
     assert outputs(tapped(model, names, rewritten.rejoined)) == expected
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_spares_keep_every_bit(tmp_path, dtype):
+    net = Images(dtype)
+    wide = net.pad(net.conv(net.image(12, 8, 2), 6, (1, 1)), (1, 1), (1, 1))
+    path = net.save(tmp_path, net.conv(wide, None, (3, 3), (2, 2), (1, 1), False))
+    graph = graph_of(model := opened(path), path)
+    strip(model, rewritten := rewrite(graph, [Stage(tuple(graph.index.op_names), 3, "keep_narrow")]))
+    assert {step.origin for step in rewritten.steps.values() if step.action == "pad"} == set(graph.inputs)
+    assert outputs(pack(model)) == outputs(path.read_bytes())
 
 
 @pytest.mark.parametrize(

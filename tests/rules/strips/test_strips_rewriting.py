@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -89,6 +90,23 @@ def test_one_strip_only_folds_the_pad_and_drops_its_amounts():
     rewritten = check(graph, [whole_stage(graph, 1)])
     assert kinds(rewritten) == {"CONV_2D": 3, "ADD": 1}
     assert graph.ops[1].inputs[1] not in rewritten.graph.tensors
+
+
+@pytest.mark.parametrize("strips", [1, 2, 5, 12])
+def test_spares_leave_the_wide_tensor_unpadded(strips):
+    graph = bottleneck(tflite=True, stride=2)
+    steps = check(graph, [whole_stage(graph, strips, "keep_narrow")]).steps.values()
+    assert [step.origin for step in steps if step.action == "pad"] == [graph.inputs[0]] * strips
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+@pytest.mark.parametrize("kernel", [2, 3, 5])
+def test_no_spare_is_taken_for_padding(kernel, stride):
+    for size, before, after, strips in product((9, 10, 11), range(3), range(3), (1, 3)):
+        net = Net(True, (1, size, size))
+        wide = net.pad(net.pointwise(net.input, 2), (before, before, after, after))
+        last = net.window(wide, 1, (kernel, kernel), (stride, stride), pads=(0, 0, 0, 0))
+        check(graph := net.graph(), [whole_stage(graph, min(strips, net.shapes[last][1]), "keep_narrow")])
 
 
 def test_overlapping_strips_are_cut_once_and_cropped_once():

@@ -7,6 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from memory import memory_at_each_step
 from small_cnns import bottleneck, random_net
+from spatial import random_graph
 
 from optsolve.rules.strips import rewrite
 from optsolve.solver.options import REUSE_MODES, Options
@@ -30,11 +31,22 @@ def some_rows(graph, options, seed, count):
             yield problem, catalogue, row
 
 
-@settings(max_examples=40)
-@given(st.integers(0, 10**6), options)
-@example(1802, Options(reuse="none"))  # Nothing reads the rows between the windows of two strips.
-def test_no_estimate_is_above_its_price(seed, options):
-    for problem, catalogue, row in some_rows(random_net(seed, 9, 30), options, seed, 40):
+def wide_net(seed):
+    return random_net(seed, 9, 30)
+
+
+def varied_net(seed):
+    """With pools, dilations, broadcasts, strides across, and pads that have work."""
+    draw = random.Random(seed)
+    return random_graph(draw, tflite=draw.random() < 0.6)
+
+
+@settings(max_examples=50)
+@given(st.sampled_from([wide_net, varied_net]), st.integers(0, 10**6), options)
+@example(wide_net, 1802, Options(reuse="none"))  # Nothing reads the rows between the windows of two strips.
+@example(varied_net, 19, Options())  # A pad's work goes when a window takes it over.
+def test_no_estimate_is_above_its_price(net, seed, options):
+    for problem, catalogue, row in some_rows(net(seed), options, seed, 40):
         estimate = [catalogue.menu.peak[row], *catalogue.menu.costs[row]]
         assert (np.array(estimate) <= problem.tariff.price(catalogue.stage(row))).all(), catalogue.stage(row)
 
