@@ -23,8 +23,9 @@ def curve(planner: Planner, unsplit: int, answer: Choice, run: Run) -> list[dict
     for share in _SHARES:
         work = int(share * problem.work)
         goal = Goal(LEAST_MEMORY, min(point.memory for point in points if point.work <= work), work)
-        if not run.expired:
-            Search(menu, planner.catalogue.refine, good_choices).least(goal, run, _EFFORT)
+        if run.expired:
+            break
+        Search(menu, planner.catalogue.refine, good_choices).least(goal, run, _EFFORT)
         choices = good_choices(menu, viable(menu, np.flatnonzero(menu.is_priced), goal.limits).rows, goal)
         points += [choice for choice in choices if choice.rows]
     if problem.options.budget is None:  # A lower price within the cap is one that no plan reached.

@@ -26,6 +26,8 @@ _MARGINS = (0.04, 0.1, 0.2)
 
 class Recipe(NamedTuple):
     allocator: Allocator
+    """For the graph as it is."""
+    split_allocator: Allocator
     effort: int = UNLIMITED
     """For the search: about 50,000 a second."""
     chooses_by_cpsat: bool = False
@@ -53,13 +55,14 @@ class Planner:
             return Chosen(None, bound)
         if choice.rows:
             choice = self._search(run).with_ties_broken(choice, goal, run.share(0.3), _SIDE_EFFORT)
-        plan = self._plan(choice, goal, run.share(0.3))
+        plan = self._plan(choice, goal, first_try := run.share(0.3))
+        was_hurried = self._falls_short(plan, choice, goal) and first_try.expired
         tried, schedule = {choice.rows}, self.problem.plain.schedule
         # Ops left whole may need more than their floor, and pieces may pack badly.
         for margin in _MARGINS:
-            if run.expired or (plan and self._cost(plan, goal) <= choice.cost(goal.aim)):
+            if not self._falls_short(plan, choice, goal) or run.expired:
                 break
-            better = goal.at_most(self._cost(plan, goal) - 1) if plan else goal
+            better = self._beyond(plan, goal)
             search = Search(
                 *self.catalogue.cautious(memory_by_step(schedule, schedule.given_order), margin), good_choices
             )
@@ -67,6 +70,8 @@ class Planner:
             if other and other.rows not in tried:
                 tried.add(other.rows)
                 plan = self._plan(self.menu.choice(other.rows), better, run.share(0.4)) or plan
+        if was_hurried and self._falls_short(plan, choice, goal) and not run.expired:
+            plan = self._plan(choice, self._beyond(plan, goal), run) or plan
         return Chosen(plan, bound)
 
     def choose(self, goal: Goal, run: Run, effort: int) -> tuple[Choice | None, int]:
@@ -96,10 +101,18 @@ class Planner:
         split = self.problem.split([self.catalogue.stage(row) for row in choice.rows])
         overhead = int(self.menu.costs[list(choice.rows), MEMORY].sum())
         enough = (choice.memory if goal.aim == MEMORY else goal.memory) - overhead
-        found = allocated(split, self._recipe.allocator, run, lambda found: (found.objective or UNLIMITED) <= enough)
+        found = allocated(
+            split, self._recipe.split_allocator, run, lambda found: (found.objective or UNLIMITED) <= enough
+        )
         if found.answer is None or (found.objective or 0) + overhead > goal.memory:
             return None
         return StripPlan.of(split, found.answer)
+
+    def _falls_short(self, plan: StripPlan | None, choice: Choice, goal: Goal) -> bool:
+        return plan is None or self._cost(plan, goal) > choice.cost(goal.aim)
+
+    def _beyond(self, plan: StripPlan | None, goal: Goal) -> Goal:
+        return goal.at_most(self._cost(plan, goal) - 1) if plan else goal
 
     def _cost(self, plan: StripPlan, goal: Goal) -> int:
         used = usage(self.problem, plan)

@@ -15,10 +15,11 @@ from .curve import curve
 from .evaluate import usage
 from .exact import Planner, Recipe
 from .menu import LEAST_MEMORY, LEAST_WORK, UNLIMITED, Choice, Goal
-from .planning import allocated
+from .planning import allocated, fast_with_pieces
 from .problem import StripPlan, StripsProblem
 
 _QUICK_EFFORT = 60_000
+_FAST = Recipe(allocate_fast, fast_with_pieces, _QUICK_EFFORT)
 _PROOF = Proof("candidates", "no choice among the candidate stages, each run strip by strip, does better")
 
 
@@ -55,7 +56,7 @@ class _Portfolio:
             return plan, self._plain.bound, self._plain.proof
         if bound < self._plain.bound:
             bound = max(bound, self._planner.least_with_any_stage(self._plain.bound - 1, self._cap))
-        self._is_proved = bound >= self._plain.bound
+        self._is_proved = bound >= self._unsplit
         return plan, min(bound, self._plain.bound), _PROOF
 
     def within(self, budget: int, best: Incumbent[StripPlan], run: Run) -> StripPlan:
@@ -126,7 +127,7 @@ def quick_bound(problem: StripsProblem, best: Incumbent[StripPlan], run: Run) ->
         if budget is None:
             best.raise_bound(plain.bound, plain.proof)
         return
-    planner, cap = Planner(problem, Recipe(allocate_fast), run), _work_limit(problem)
+    planner, cap = Planner(problem, _FAST, run), _work_limit(problem)
     if budget is None:
         best.raise_bound(planner.choose(Goal(LEAST_MEMORY, plain.bound - 1, cap), run, _QUICK_EFFORT)[1], _PROOF)
     elif (
@@ -140,8 +141,8 @@ def _work_limit(problem: StripsProblem) -> int:
 
 
 METHODS: dict[str, Method[StripsProblem, StripPlan]] = {
-    "exact": partial(solve, Recipe(allocators.exact, proves_by_cpsat=True)),
-    "cpsat": partial(solve, Recipe(allocators.cpsat, chooses_by_cpsat=True, proves_by_cpsat=True)),
-    "fast": partial(solve, Recipe(allocate_fast, _QUICK_EFFORT)),
+    "exact": partial(solve, Recipe(allocators.exact, allocators.exact, proves_by_cpsat=True)),
+    "cpsat": partial(solve, Recipe(allocators.cpsat, allocators.cpsat, chooses_by_cpsat=True, proves_by_cpsat=True)),
+    "fast": partial(solve, _FAST),
 }
 BOUND = quick_bound

@@ -49,6 +49,8 @@ class Search(NamedTuple):
 
     def with_ties_broken(self, choice: Choice, goal: Goal, run: Run, effort: int) -> Choice:
         for _ in goal.aims[1:]:
+            if run.expired:
+                break
             goal = goal.at_most(choice.cost(goal.aim))._replace(aims=(*goal.aims[1:], goal.aim))
             choice = self.least(goal.beyond(choice), run, effort).choice or choice
         return choice

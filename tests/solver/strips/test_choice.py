@@ -163,6 +163,12 @@ def test_without_time_the_bound_is_still_true():
     assert "the search ended" in hurried.details["reason"]
 
 
+def test_a_search_without_time_does_not_claim_that_no_stage_pays():
+    for graph in (random_net(seed, 9, 30) for seed in range(40)):
+        hurried = solved(graph, time_limit=0)
+        assert hurried.status == "optimal" or not hurried.details["reason"].startswith("no stage")
+
+
 def test_answers_outside_the_candidates_are_rejected():
     model = Model(bottleneck(tflite=False))
     saved = solved(model.graph, method="fast").to_dict()
