@@ -52,7 +52,8 @@ def solution_of(kind: ProblemKind, model: Model, options: Options, method: str |
         began, judge = run.elapsed, kind.judge(model, options)
         baseline = judge.baseline()
         baseline_cost = _baseline_cost(judge, baseline)
-        search = _sparing(run, run.elapsed - began)
+        # Judging and encoding a last answer cannot be cut short, and take about as long as all this did.
+        search = run.sparing(min(run.elapsed - began, _MOST_SPARED * run.remaining))
         history: list[Milestone] = []
 
         def on_change(objective: int | None, bound: int) -> None:
@@ -113,12 +114,6 @@ def saved_options(kind: ProblemKind, model: Model, options: Options) -> dict[str
     if kind.uses_rules and model.veto:
         saved["writable_only"] = True
     return saved
-
-
-def _sparing(run: Run, preparation: float) -> Run:
-    """Judging and encoding a last answer cannot be cut short, and take about as long as preparing the problem did."""
-    remaining = run.remaining
-    return run.share(1 - min(_MOST_SPARED, preparation / remaining)) if remaining else run
 
 
 def _verdict(kind: ProblemKind, judge: Judge[Any, Any], best: Incumbent[Any], options: Options) -> dict[str, Any]:

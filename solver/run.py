@@ -106,6 +106,12 @@ class Run:
         part._deadline = self.elapsed + fraction * self.remaining
         return part
 
+    def sparing(self, seconds: float) -> "Run":
+        """A part of this run that ends so much sooner."""
+        part = copy.copy(self)
+        part._deadline -= seconds
+        return part
+
     def until(self, condition: Callable[[], bool]) -> "Run":
         """A part of this run that also expires once `condition` holds."""
         part = copy.copy(self)

@@ -19,6 +19,7 @@ _BATCH_CANDIDATES = 100
 
 def exact(problem: FuseProblem, best: Incumbent[Selection], run: Run) -> None:
     fast(problem, best, run)
+    run = problem.sparing(run)
     if best.closed or run.expired:
         return
     candidates = candidates_of(problem, run)
@@ -36,7 +37,7 @@ def exact(problem: FuseProblem, best: Incumbent[Selection], run: Run) -> None:
 def cpsat(problem: FuseProblem, best: Incumbent[Selection], run: Run) -> None:
     best.offer(())
     candidates = candidates_of(problem, run)
-    _solve(problem, candidates, clusters_of(problem, candidates), best, run)
+    _solve(problem, candidates, clusters_of(problem, candidates), best, problem.sparing(run))
 
 
 def _solve(

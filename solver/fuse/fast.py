@@ -15,5 +15,5 @@ def fast(problem: FuseProblem, best: Incumbent[Selection], run: Run) -> None:
     priced = [candidate for candidate in prices_of(problem, candidates).raisers if candidate.benefit > 0]
     best.offer(selection_of(take_in_order(problem, priced + best_first(candidates.items), run)))
     quick_bound(problem, best, run)
-    if not best.closed and not run.expired:
+    if not best.closed and not problem.sparing(run).expired:
         greedy(problem, best, run)

@@ -13,11 +13,14 @@ from ...rules.legality import Legality
 from ...rules.match import Match
 from ...rules.rule import Rule
 from ...rules.wiring import Wiring
+from ..run import Run
 
 Selection = tuple[Match, ...]
 """The matches to fuse, each legal alone."""
 
 UNITS = {"time": "nanoseconds", "traffic": "bytes", "kernels": "kernels"}
+
+_JUDGING_SECONDS_PER_OP = 2e-5
 
 
 class FuseProblem:
@@ -51,6 +54,10 @@ class FuseProblem:
         """The least share of its time that the match must save."""
         own = self.rule_of(match).min_benefit
         return self._min_benefit if own is None else own
+
+    def sparing(self, run: Run) -> Run:
+        """Ends early enough to untangle and judge a last selection, neither of which can be cut short."""
+        return run.sparing(_JUDGING_SECONDS_PER_OP * len(self.graph.ops))
 
     def cost(self, kernel: Op) -> int:
         if self.objective == "time":
