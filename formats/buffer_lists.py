@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,8 @@ _REQUIRED = ("id", "lower", "upper", "size")
 _SAFE_TO_IGNORE = ("hint", "name", "comment", "comments", "note", "notes", "remarks", "description")
 _LATEST = MAX_AMOUNT // 2
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]00?)?|(0[xX][0-9a-fA-F]{1,30})")
-"""Three digits after a mark could be thousands, and a spreadsheet's exponent has lost digits."""
+"""Three digits after a mark could be thousands."""
+_WITH_EXPONENT = re.compile(r"[+-]?[0-9](?:\.[0-9]{1,30})?[eE][+-]?[0-9]{1,2}")
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
@@ -127,10 +129,9 @@ class _Columns:
 
     def _number(self, row: _Row, meaning: str, least: int, most: int = MAX_TOTAL_BYTES) -> int:
         cell = self._cell(row, meaning)
-        if not (parts := _WHOLE_NUMBER.fullmatch(cell)):
+        if (number := _whole_number(cell)) is None:
             hint = "write all its digits, without separators or a unit"
             raise OptsolveError(f"`{self._title(meaning)}` must be a whole number, not `{cell}`", row.at, hint)
-        number = int(parts[1]) if parts[1] else int(parts[2], 16)
         if not least <= number <= most:
             raise OptsolveError(
                 f"`{self._title(meaning)}` is {cell}, outside the limits {least:,} and {most:,}", row.at
@@ -148,6 +149,16 @@ class _Columns:
             did_you_mean(_column_name(title), _MEANINGS) or "remove it, or name it `comment` if it constrains nothing"
         )
         return OptsolveError(f"unknown column `{title}`", self._header.at, hint)
+
+
+def _whole_number(cell: str) -> int | None:
+    """NumPy's `1.024000e+03` has all its digits, but a spreadsheet's `1.05E+06` has lost some."""
+    if parts := _WHOLE_NUMBER.fullmatch(cell):
+        return int(parts[1]) if parts[1] else int(parts[2], 16)
+    if not _WITH_EXPONENT.fullmatch(cell):
+        return None
+    number = Decimal(cell)
+    return int(number) if number == int(number) and int(number.as_tuple().exponent) <= 0 else None
 
 
 def _check_ids(buffers: Sequence[ListedBuffer], rows: Sequence[_Row]) -> None:

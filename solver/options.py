@@ -106,7 +106,7 @@ def _extra_work(value: object) -> float:
 
 
 def _share(name: str, value: object, most: int = 1) -> float:
-    with suppress(OptsolveError):
+    with suppress(OptsolveError, OverflowError):
         share = parse_quantity(value, NUMBER).amount if isinstance(value, str) else value
         if isinstance(share, Real) and not isinstance(share, bool) and 0 <= float(share) <= most:
             return float(share)

@@ -37,6 +37,7 @@ def rows_of(path):
         "Buffers, by size\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("32", "0x20").replace("16", '"16.0"'),
+        CLEAN.replace("32", "3.200000000000000000e+01").replace("48", "4.8E+01"),
         "SIZE,Buffer ID,End,Start,hint,gaps\n32,a,1,0,7,\n16,b,3,1,,\n48,c,3,2\n0,nothing,3,0\n",
     ],
 )
@@ -57,6 +58,7 @@ def test_files_as_people_save_them(saved, text):
         (CLEAN + "z,0,1,1.024\n", ":6:1: .* not `1.024`"),
         (CLEAN + "z,0,1,1,024\n", ":6:1: `024` is in column 5"),
         (CLEAN + "z,0,1,1.05E+06\n", "whole number"),
+        (CLEAN + "z,0,1,1.05e+01\n", "whole number"),
         (CLEAN + "z,0,1,-4\n", "outside the limits"),
         (CLEAN + f"z,0,1,{2**56}\n", "pass the limit"),
         (CLEAN + "Total,3,14,96\n", ":6:1: `Total` looks like a row of totals"),
