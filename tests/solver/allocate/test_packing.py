@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import numpy as np
 import pytest
 from graphs import sizes
 from hypothesis import example, given, settings
@@ -9,6 +10,8 @@ from packings import least_height
 from optsolve.graph.errors import InvalidAnswerError
 from optsolve.graph.index import ints
 from optsolve.solver.allocate.packing.evaluate import evaluate
+from optsolve.solver.allocate.packing.first_fit import first_fit
+from optsolve.solver.allocate.packing.lowest_fit import lowest_fit
 from optsolve.solver.allocate.packing.methods import PACKERS, pack
 from optsolve.solver.allocate.packing.problem import Blocks
 from optsolve.solver.run import Run
@@ -61,3 +64,16 @@ def test_an_unaligned_offset_is_rejected():
 def test_a_packing_is_left_when_time_is_up(name):
     found = pack(blocks_of([(0, 0, 1), (0, 1, 1), (1, 1, 2)]), PACKERS[name], Run(time_limit=0))
     assert (found.bound, found.objective) == (3, 4 if name == "cpsat" else 3)
+
+
+def test_first_fit_takes_the_lowest_of_hundreds_of_holes():
+    random = np.random.default_rng(0)
+    first, size = np.sort(random.integers(0, 12, 3000)), random.integers(1, 50, 3000)
+    blocks = Blocks(("b",) * 3000, first, first + random.integers(1, 5, 3000), size)
+    assert first_fit(blocks).tolist() == lowest_fit(blocks, np.arange(3000)).tolist()
+
+
+def test_too_many_blocks_for_greedy_by_size_are_packed_backwards():
+    """Going forwards, the last block is too large for the hole that the first one leaves."""
+    found = pack(blocks_of([(0, 0, 1), *[(0, 1, 1)] * 11_000, (1, 2, 2)]), PACKERS["fast"], Run(time_limit=600))
+    assert found.objective == found.bound == 11_002

@@ -17,6 +17,7 @@ from optsolve.solver.incumbent import Incumbent
 from optsolve.solver.options import Options
 from optsolve.solver.place.evaluate import busy_times, check_devices, durations, list_schedule
 from optsolve.solver.place.problem import PlaceProblem
+from optsolve.solver.plan.arithmetic import arithmetic_bound
 from optsolve.solver.plan.bounds import quick_bound
 from optsolve.solver.plan.problem import PlanProblem
 from optsolve.solver.plan.shares import shares
@@ -175,3 +176,25 @@ def test_no_refutation_of_the_gated_mlp_states_more_than_its_least_budget():
     sizes = [size for kib in range(0, 96, 8) for size in stated_sizes(model, Options("latency", budget=kib * 1024))]
     assert sizes
     assert max(sizes) <= 96 * 1024
+
+
+@settings(max_examples=15)
+@given(st.sampled_from([1, 2]).flatmap(models))
+def test_no_plan_beats_its_arithmetic(model):
+    assert arithmetic_bound(PlanProblem(model, Options("latency"))) <= least_latency(model)
+
+
+def test_the_arithmetic_bounds_a_plan_whose_rules_were_not_matched():
+    model = loads("""
+    device d[0..2] { speed = 1GFLOP/s }
+    link * { latency = 0ns }
+    graph g(x: 1B) {
+      a: 1B = f(x) { work = 100FLOP }
+      b: 1B = f(a) { work = 200FLOP }
+      c: 1B = f(x) { work = 50FLOP }
+      return b, c
+    }""")
+    for objective, least in (("latency", 300), ("throughput", 175), ("memory", 0)):
+        best = Incumbent(None)
+        quick_bound(PlanProblem(model, Options(objective)), best, Run(time_limit=0))
+        assert best.bound == least
