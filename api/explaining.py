@@ -16,8 +16,10 @@ class Questions:
     why_not: str | None
 
     def __post_init__(self) -> None:
+        if self.why_not is None:  # The default rules are parsed on first use, which is slow.
+            return
         names = [rule.name for rule in self.model.rules]
-        if self.why_not is not None and self.why_not not in names:
+        if self.why_not not in names:
             hint = did_you_mean(str(self.why_not), names) or f"choose from {', '.join(names)}"
             raise OptsolveError(f"unknown rule `{self.why_not}`", hint=hint)
 

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..formats.output import check_target, write_whole
 from ..graph.errors import missing_extra
 from ..model import Model
-from ..report.frontier import Frontier
-from ..report.html.panel import Page
-from ..solver.comparison.comparison import Comparison
 from ..solver.driver import Solution
+
+if TYPE_CHECKING:
+    from ..report.frontier import Frontier
+    from ..report.html.panel import Page
+    from ..solver.comparison.comparison import Comparison
 
 
 class Report:
@@ -28,17 +31,17 @@ class Report:
 
         self._write(solution_page(model, solution))
 
-    def write_comparison(self, comparison: Comparison) -> None:
+    def write_comparison(self, comparison: "Comparison") -> None:
         from ..report.html.comparison import comparison_page
 
         self._write(comparison_page(comparison.to_dict()))
 
-    def write_frontier(self, frontier: Frontier) -> None:
+    def write_frontier(self, frontier: "Frontier") -> None:
         from ..report.html.frontier import frontier_page
 
         self._write(frontier_page(frontier.to_dict()))
 
-    def _write(self, page: Page) -> None:
+    def _write(self, page: "Page") -> None:
         from ..report.html.document import render
 
         write_whole(self._target, render(page).encode())

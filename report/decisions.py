@@ -9,7 +9,6 @@ from ..graph.units import format_amount, format_bytes, format_nanoseconds
 from ..model import ListedBuffer, Model
 from ..solver.display import Line, percent
 from ..solver.result import Result, gap_between
-from .opportunities import describe_matches, describe_why_not
 from .strips import strips_page
 from .terminal import line, table
 
@@ -20,9 +19,16 @@ Section = Iterator[RenderableType]
 
 
 def decisions(model: Model, result: Result) -> tuple[Section, ...]:
-    asked = describe_matches(result), describe_why_not(result)
     items = _buffers(model.buffer_list.buffers, result) if model.buffer_list else _ops(model, result)
-    return _stages(result), _strips(result), _usage(result), _groups(result), _skipped(result), *asked, items
+    return _stages(result), _strips(result), _usage(result), _groups(result), _skipped(result), *_asked(result), items
+
+
+def _asked(result: Result) -> tuple[Section, ...]:
+    if result.problem != "fuse":
+        return ()
+    from .opportunities import describe_matches, describe_why_not
+
+    return describe_matches(result), describe_why_not(result)
 
 
 def capped(rows: Sequence[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:

@@ -2,22 +2,27 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import time
 
+import onnx
 import pytest
 from command import COMMAND, EXAMPLES
+from onnx_models import model_of
 from wide import butterfly_text
 
 pty = pytest.importorskip("pty")
+
+HEAVY = ("numba", "pandas", "omnimalloc", "mtkahypar", "plotly", "distributed", "onnxruntime", "torch", "pygls")
 
 
 @pytest.fixture
 def hard(tmp_path):
     path = tmp_path / "butterfly.gdl"
-    path.write_text(butterfly_text(5))
+    path.write_text(butterfly_text(7))
     return path
 
 
@@ -69,6 +74,37 @@ def test_a_pipe_sees_no_progress(hard):
     assert b"\x1b" not in done.stdout
 
 
+def with_streams(redirection, *words):
+    """Through a shell, in which descriptor 0 starts as a pipe whose reader has gone."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as abandoned:
+        command = ["sh", "-c", f'exec "$@" {redirection}', "sh", COMMAND, *map(str, words)]
+        return subprocess.run(command, stdin=abandoned, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("redirection", "form"), [(">&0", ()), (">&0", ("--json",)), (">&- 2>&- <&-", ())])
+def test_a_closed_stream_changes_neither_the_file_nor_the_exit_code(redirection, form, tmp_path):
+    model = tmp_path / "untyped.gdl"  # It needs no op schemas, which are slow to import.
+    model.write_text("graph g(x: 4B) {\n y: 8B = f(x)\n return y\n}")
+    done = with_streams(redirection, "schedule", model, "-o", tmp_path / "a.json", *form)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads((tmp_path / "a.json").read_text())["status"] == "optimal"
+
+
+@pytest.mark.parametrize("redirection", ["2>&0", "2>&-"])
+def test_an_error_that_nobody_reads_keeps_its_exit_code(redirection):
+    done = with_streams(redirection, "fmt", "absent.gdl")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs a device that is always full")
+@pytest.mark.parametrize("words", [("--version",), ("fmt", "-")])
+def test_output_to_a_full_disk_is_an_error(words):
+    done = with_streams(f"<{shlex.quote(str(EXAMPLES / 'board.gdl'))} >/dev/full", *words)
+    assert (done.returncode, done.stderr) == (2, "error: cannot write to standard output: No space left on device\n")
+
+
 def modules_after(*words):
     script = (
         "import sys\nfrom optsolve.cli.main import main\ntry: main()\nfinally: print(*sys.modules, file=sys.stderr)"
@@ -78,8 +114,23 @@ def modules_after(*words):
     return set(done.stderr.split())
 
 
-def test_help_imports_nothing_heavy():
-    assert not modules_after("--help") & {"numpy", "lark", "onnx", "ortools", "numba"}
+def test_no_help_imports_anything_heavy():
+    script = """if True:
+        import sys, typer
+        from optsolve.cli.main import app
+        for words in [[], *([name] for name in typer.main.get_command(app).commands)]:
+            app([*words, "--help"], standalone_mode=False)
+        print(*sys.modules, file=sys.stderr)"""
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.count("Usage:") > 12
+    assert not set(done.stderr.split()) & {"numpy", "lark", "onnx", "ortools", *HEAVY}
+
+
+def test_an_easy_onnx_schedule_imports_only_what_it_needs(tmp_path):
+    onnx.save(model_of("g (float[4] x) => (float[4] y) { h = Relu(x)\n y = Add(h, x) }"), tmp_path / "m.onnx")
+    ours = ("api.sweep", "dsl.parser", "report.html", "rules.matcher", "solver.comparison", "solver.strips")
+    unneeded = {*HEAVY, "lark", "ortools.sat", *(f"optsolve.{name}" for name in ours)}
+    assert modules_after("schedule", tmp_path / "m.onnx") & unneeded == set()
 
 
 def test_verify_imports_no_search(tmp_path):
