@@ -1,4 +1,4 @@
-"""Each problem as one would first write it for CP-SAT, solved with default settings. Building it is not timed."""
+"""Each problem as one would first write it for CP-SAT, solved on every core. Building the model is not timed."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,11 @@ _Choices = list[list[cp_model.IntVar]]
 
 
 def schedule(model: Model, seconds: float) -> Attempt:
-    """Positions, all different, and a cumulative over the buffers' lives. The file's order is a complete hint."""
+    """Positions, all different, and a cumulative over the buffers' lives. The file's order is a complete hint.
+
+    With `add_all_different`, or with presolve, CP-SAT spends seconds on a few hundred ops before it takes up the hint.
+    So the positions are kept apart as intervals, and presolve is off.
+    """
     problem, sat = ScheduleProblem.of(model.graph, Options(reuse="none")), cp_model.CpModel()
     count, buffers, readers = problem.op_count, problem.buffers, defaultdict(list)
 
@@ -30,7 +34,8 @@ def schedule(model: Model, seconds: float) -> Attempt:
         return variable
 
     position = [hinted(count - 1, op) for op in range(count)]
-    sat.add_all_different(position)
+    steps = [sat.new_fixed_size_interval_var(at, 1, "") for at in position]
+    sat.add_no_overlap(steps)
     for source, target in zip(problem.edge_source, problem.edge_target, strict=True):
         sat.add(position[source] < position[target])
     for buffer, op in zip(buffers.read_buffer, buffers.read_op, strict=True):
@@ -43,10 +48,10 @@ def schedule(model: Model, seconds: float) -> Attempt:
             sat.add(end > user)
         lives.append(sat.new_interval_var(first, hinted(count, given_end - given_first), end, ""))
     scratch = {op: size for op, size in enumerate(problem.scratch.tolist()) if size}
-    lives += [sat.new_fixed_size_interval_var(position[op], 1, "") for op in scratch]
+    lives += [steps[op] for op in scratch]
     peak = hinted(given := evaluate(problem, problem.given_order), given)
     sat.add_cumulative(lives, [*buffers.size.tolist(), *scratch.values()], peak)
-    solver, took, bound = _minimized(sat, peak, seconds)
+    solver, took, bound = _minimized(sat, peak, seconds, presolve=False)
     order = solver and sorted(range(count), key=lambda op: solver.value(position[op]))
     return Attempt(order and {"order": [problem.op_names[op] for op in order]}, took, bound)
 
@@ -131,12 +136,12 @@ def _devices(problem: PlaceProblem, on: _Choices, solver: cp_model.CpSolver) -> 
 
 
 def _minimized(
-    sat: cp_model.CpModel, goal: cp_model.IntVar, seconds: float
+    sat: cp_model.CpModel, goal: cp_model.IntVar, seconds: float, presolve: bool = True
 ) -> tuple[cp_model.CpSolver | None, float, int]:
     """The solver if it has an answer, its time, and its bound."""
     sat.minimize(goal)
     solver = cp_model.CpSolver()
-    solver.parameters.max_time_in_seconds = seconds
+    solver.parameters.max_time_in_seconds, solver.parameters.cp_model_presolve = seconds, presolve
     status, took = timed(lambda: solver.solve(sat), seconds)
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         return None, took, 0
