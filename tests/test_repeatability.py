@@ -33,7 +33,7 @@ def test_answers_repeat_alone_and_all_at_once(outcomes):
 
 
 def test_an_answer_says_when_the_clock_ended_its_search():
-    assert optsolve.schedule(optsolve.loads(butterfly_text(5)), time_limit=0.05, workers=1).timed_out
+    assert optsolve.schedule(optsolve.loads(butterfly_text(7)), time_limit=0.05, workers=1).timed_out
 
 
 def test_a_part_that_runs_out_marks_the_whole_run():
