@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from ...graph.index import Ints
 from ..incumbent import Incumbent, Proof
 from ..run import Run
 from .bounds import cut_bound
-from .delays import with_delays
+from .delays import delayed_edges
 from .evaluate import steps_of
-from .problem import Order, ScheduleProblem
+from .problem import Order, ScheduleProblem, Tables
 
 NARROW, MIDDLE, WIDE = 16, 300, 5_000
 
@@ -27,18 +28,23 @@ def beam(problem: ScheduleProblem, best: Incumbent[Order], run: Run) -> None:
 
 def beam_search(problem: ScheduleProblem, best: Incumbent[Order], run: Run, width: int) -> None:
     """Look for the best order below the incumbent."""
-    if best.objective is not None and width:
-        _search(problem, best, run, width, best.bound, best.objective, may_drop=True)
+    if best.objective is not None and width and not best.closed and not run.expired:
+        tables = problem.tables_with(*delayed_edges(problem))
+        _search(tables, best, run, width, best.bound, best.objective, may_drop=True)
 
 
-def exhaust(problem: ScheduleProblem, best: Incumbent[Order], run: Run, width: int) -> None:
+def exhaust(problem: ScheduleProblem, best: Incumbent[Order], run: Run, width: int, edges: Ints | None = None) -> None:
     """Decide whether any order beats the incumbent, or meets the budget, giving up as soon as `width` is too little.
 
-    Asking for any such order rather than the best one merges far more states.
+    Asking for any such order rather than the best one merges far more states. If there is one, then there
+    must be one that obeys `edges`, which are rows of a source and a target.
     """
+    if best.closed or run.expired:
+        return
+    tables = problem.tables_with(*(delayed_edges(problem) if edges is None else edges.T))
     while best.objective is not None:
-        ceiling = best.objective if problem.budget is None else min(best.objective, problem.budget + 1)
-        if ceiling <= best.bound or not _search(problem, best, run, width, ceiling - 1, ceiling, may_drop=False):
+        ceiling = problem.limit_below(best.objective) + problem.unit
+        if ceiling <= best.bound or not _search(tables, best, run, width, ceiling - 1, ceiling, may_drop=False):
             return
 
 
@@ -52,7 +58,7 @@ def affordable_width(problem: ScheduleProblem, order: Order, work: int) -> int:
 
 
 def _search(
-    problem: ScheduleProblem, best: Incumbent[Order], run: Run, width: int, floor: int, ceiling: int, may_drop: bool
+    tables: Tables, best: Incumbent[Order], run: Run, width: int, floor: int, ceiling: int, may_drop: bool
 ) -> bool:
     """Whether it found an order."""
     if best.closed or run.expired:
@@ -61,10 +67,11 @@ def _search(
         from ..jit import search
         from .beam_kernel import beam_pass, workspace
 
-    bytes_per_state = 9 * problem.op_count + 72 * _CHILDREN_PER_STATE
+    op_count = len(tables.kept)
+    bytes_per_state = 9 * op_count + 72 * _CHILDREN_PER_STATE
     width = min(width, _MOST_BYTES // bytes_per_state)
-    space = workspace(problem.op_count, width, max(_CHILDREN_PER_STATE, _FEWEST_CHILDREN // width))
-    tables, order = with_delays(problem), np.empty(problem.op_count, np.int64)
+    space = workspace(op_count, width, max(_CHILDREN_PER_STATE, _FEWEST_CHILDREN // width))
+    order = np.empty(op_count, np.int64)
     found, bound = search(run, beam_pass, tables, space, floor, ceiling, may_drop, order) or (ceiling, floor)
     if found < ceiling:
         best.offer(order)

@@ -8,7 +8,7 @@ from ..run import Run
 from .cut import Cut, least_cut
 from .evaluate import memory_by_step
 from .problem import Order, ScheduleProblem
-from .proof import cut_proof
+from .proof import cut_proof, output_bytes, outputs_proof
 
 QUICK_WORK = 200_000
 """Ops times cuts: about a tenth of a second."""
@@ -52,6 +52,11 @@ class CutSearch:
 
     def raise_bound(self, run: Run, most_cuts: int) -> None:
         """Makes one cut even when time is up, so that every answer has a bound."""
+        self._cut_at_highest_ceilings(run, most_cuts)
+        if output_bytes(self.problem) > self._best.bound:
+            self._best.raise_bound(output_bytes(self.problem), outputs_proof(self.problem))
+
+    def _cut_at_highest_ceilings(self, run: Run, most_cuts: int) -> None:
         order = self.problem.given_order if self._best.answer is None else self._best.answer
         self.observe(order)
         for _ in range(most_cuts):

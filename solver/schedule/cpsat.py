@@ -4,30 +4,30 @@ Leaving out the other steps relaxes the problem, so the optimum is a bound. With
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
 from ...graph.index import Bools, Ints
-from ..cpsat import Effort, Outcome, Solution, common_unit, minimize
+from ..cpsat import Effort, Outcome, Solution, minimize
 from ..run import Run
 from .cut import held, ordered_against
 from .evaluate import steps_of
 from .problem import Order, ScheduleProblem
 
+if TYPE_CHECKING:
+    from .precedences import Precedences
+
 
 class CriticalStep:
     """One Boolean for each op that is not ordered against `op`: whether it runs first."""
 
-    def __init__(self, model: CpModel, problem: ScheduleProblem, op: int) -> None:
+    def __init__(self, model: CpModel, op: int, needed: Bools, free: Bools) -> None:
         self.op = op
-        self.needed, self.free = ordered_against(problem, op)
+        self.needed, self.free = needed, free
         self.finished = {other: model.new_bool_var("") for other in np.flatnonzero(self.free).tolist()}
-        self.live: dict[int, IntVar] = {}
-        """For the buffers whose being live is not a difference of two `finished`."""
         self.in_place = model.new_bool_var("")
-        self.overwrites: list[tuple[IntVar, Ints]] = []
-        """Each way to work in place, with the other readers that it waits for."""
 
     def finished_in(self, solution: Solution) -> Bools:
         finished = self.needed.copy()
@@ -36,15 +36,18 @@ class CriticalStep:
 
 
 class CriticalStepsModel:
-    def __init__(self, problem: ScheduleProblem) -> None:
+    def __init__(self, problem: ScheduleProblem, known: "Precedences | None" = None) -> None:
         self._problem = problem
-        self.unit = common_unit([*problem.buffers.size.tolist(), *problem.scratch.tolist()])
+        self.known = known
+        self.unit = problem.unit
+        self._edges = problem.edges + (known.edges.tolist() if known else [])
         self.model = CpModel()
         self.peak = self.model.new_int_var(0, 0, "peak")
         self.steps: list[CriticalStep] = []
 
     def add_step(self, op: int) -> None:
-        step = CriticalStep(self.model, self._problem, op)
+        sides = self.known.ordered_against(op) if self.known else ordered_against(self._problem, op)
+        step = CriticalStep(self.model, op, *sides)
         self._finished_ops_include_their_predecessors(step)
         self._only_a_last_reader_works_in_place(step)
         self._memory_stays_under_the_peak(step)
@@ -52,20 +55,13 @@ class CriticalStepsModel:
             self._finished_sets_are_nested(step, other)
         self.steps.append(step)
 
-    def start_from(self, order: Order, lowest: int, highest: int) -> None:
-        """Confine the peak, in bytes, and hint every variable from an order that stays within `highest`."""
-        self.peak.proto.domain[0], self.peak.proto.domain[1] = -(-lowest // self.unit), highest // self.unit
+    def stay_near(self, order: Order) -> None:
+        """The order itself is over the limit, but solutions near it keep the steps that are not modelled low."""
         self.model.clear_hints()  # type: ignore[no-untyped-call]
-        self.model.add_hint(self.peak, highest // self.unit)
         position = steps_of(order)
         for step in self.steps:
-            finished = position < position[step.op]
-            for literals, truth in ((step.finished, finished), (step.live, held(self._problem, finished, ~finished))):
-                for key, literal in literals.items():
-                    self.model.add_hint(literal, bool(truth[key]))
-            for literal, readers in step.overwrites:
-                self.model.add_hint(literal, bool(finished[readers].all()))
-            self.model.add_hint(step.in_place, any(finished[readers].all() for _, readers in step.overwrites))
+            for op, literal in step.finished.items():
+                self.model.add_hint(literal, bool(position[op] < position[step.op]))
 
     def phases(self, solution: Solution) -> Ints:
         """By op: odd for a critical op, even between them. Any order by rising phase has the solution's steps."""
@@ -75,24 +71,38 @@ class CriticalStepsModel:
             phase[step.op] -= 1
         return phase
 
-    def minimize(self, run: Run, work: float, workers: int, on_bound: Callable[[int], object]) -> Outcome:
+    def minimize(
+        self, lowest: int, limit: int, run: Run, work: float, workers: int, on_bound: Callable[[int], object]
+    ) -> Outcome:
+        """Look for a peak from `lowest` to `limit` bytes. Known precedences say nothing of peaks above their own."""
+        highest = (min(limit, self.known.limit) if self.known else limit) // self.unit
+        if lowest > highest * self.unit:
+            return Outcome("infeasible")
+        self.peak.proto.domain[0], self.peak.proto.domain[1] = -(-lowest // self.unit), highest
+
+        def report(bound: int) -> None:
+            on_bound(min(bound, highest + 1) * self.unit)
+
         # With the implications in the linear relaxation, it is at least as strong as the cut bound.
-        effort = Effort(work, workers, linearization=2)
-        return minimize(self.model, self.peak, run, effort, on_bound=lambda bound: on_bound(bound * self.unit))
+        outcome = minimize(self.model, self.peak, run, Effort(work, workers, linearization=2), on_bound=report)
+        if outcome.status == "infeasible":
+            report(highest + 1)
+        return outcome
 
     def _finished_ops_include_their_predecessors(self, step: CriticalStep) -> None:
-        for source, target in self._problem.edges:
+        for source, target in self._edges:
             if source in step.finished and target in step.finished:
                 self.model.add_implication(step.finished[target], step.finished[source])
 
     def _only_a_last_reader_works_in_place(self, step: CriticalStep) -> None:
+        ways = []
         for _, readers in self._problem.overwritable_by(step.op):
             if (step.needed | step.free)[readers].all():
                 is_last = self.model.new_bool_var("")
                 for reader in readers[step.free[readers]].tolist():
                     self.model.add_implication(is_last, step.finished[reader])
-                step.overwrites.append((is_last, readers))
-        self.model.add_bool_or(~step.in_place, *(is_last for is_last, _ in step.overwrites))
+                ways.append(is_last)
+        self.model.add_bool_or(~step.in_place, *ways)
 
     def _memory_stays_under_the_peak(self, step: CriticalStep) -> None:
         problem, buffers = self._problem, self._problem.buffers
@@ -108,19 +118,17 @@ class CriticalStepsModel:
                 live.append(written)
             else:
                 ops = readers.items[readers.start[buffer] : readers.start[buffer + 1]].tolist()
-                live.append(self._live_until_read(step, buffer, written, [op for op in ops if op in step.finished]))
+                live.append(self._live_until_read(step, written, [op for op in ops if op in step.finished]))
         fixed = int(buffers.size[always].sum() + problem.written[step.op] + problem.scratch[step.op])
         sizes = (buffers.size[undecided] // self.unit).tolist()
         spared = int(problem.may_spare[step.op]) // self.unit * step.in_place
         self.model.add(LinearExpr.weighted_sum(live, sizes) + fixed // self.unit - spared <= self.peak)
 
-    def _live_until_read(
-        self, step: CriticalStep, buffer: int, written: IntVar | None, readers: list[int]
-    ) -> LinearExpr:
+    def _live_until_read(self, step: CriticalStep, written: IntVar | None, readers: list[int]) -> LinearExpr:
         exists = 1 if written is None else written
         if len(readers) == 1:
             return exists - step.finished[readers[0]]
-        live = step.live[buffer] = self.model.new_bool_var("")
+        live = self.model.new_bool_var("")
         for reader in readers:
             self.model.add(live + step.finished[reader] >= exists)
         return live

@@ -5,6 +5,7 @@ This module imports CP-SAT, so import it inside `with run.start_up():`.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from .cpsat import CriticalStepsModel
 from .evaluate import memory_by_step
 from .problem import Order, ScheduleProblem
 
+if TYPE_CHECKING:
+    from .precedences import Precedences
+
 Polish = Callable[[Order, Ints], Order]
 """Improves an order without moving an op out of its phase, which is given by step."""
 
@@ -23,23 +27,34 @@ _FIRST_WORK = 2.0
 
 
 def critical_step_rounds(
-    problem: ScheduleProblem, best: Incumbent[Order], run: Run, workers: int, polish: Polish = lambda order, _: order
+    problem: ScheduleProblem,
+    best: Incumbent[Order],
+    run: Run,
+    workers: int,
+    polish: Polish = lambda order, _: order,
+    learn: Callable[[], "Precedences | None"] = lambda: None,
 ) -> Iterator[None]:
     """Each round adds a step or doubles the work, so given time the incumbent is proved."""
-    model = CriticalStepsModel(problem)
-    if cut := best.strongest(CUT):
-        model.add_step(problem.op_names.index(cut[1].facts["op"]))
-    order, work = best.answer, _FIRST_WORK
-    while order is not None and best.answer is not None and not best.closed and not run.expired:
-        _add_worst_step(model, problem, order, best.bound)
-        bound, start = best.bound, best.answer
-        model.start_from(start, bound, int(memory_by_step(problem, start).max()))
-        proof = _proof([problem.op_names[step.op] for step in model.steps])
+    cut = best.strongest(CUT)
+    critical = [problem.op_names.index(cut[1].facts["op"])] if cut else []
+    model, order, work = CriticalStepsModel(problem), best.answer, _FIRST_WORK
+    while order is not None and not best.closed and not run.expired:
+        if (known := learn()) is not model.known:
+            model = CriticalStepsModel(problem, known)
+        critical += _worst_other_step(problem, order, critical, best.bound)
+        for op in critical[len(model.steps) :]:
+            if run.expired:
+                return
+            model.add_step(op)
+        start = order if best.answer is None else best.answer
+        model.stay_near(start)
+        limit = int(memory_by_step(problem, start).max()) - problem.unit
+        proof = _proof([problem.op_names[op] for op in critical])
         try:
-            outcome = model.minimize(run, work, workers, partial(best.raise_bound, proof=proof))
+            outcome = model.minimize(best.bound, limit, run, work, workers, partial(best.raise_bound, proof=proof))
         except TooLargeError:
             return
-        if outcome.status == "infeasible":  # The incumbent is a solution, so the solver is at fault.
+        if outcome.status == "infeasible":
             return
         if outcome.status != "optimal":
             work *= 2
@@ -51,13 +66,13 @@ def critical_step_rounds(
         yield
 
 
-def _add_worst_step(model: CriticalStepsModel, problem: ScheduleProblem, order: Order, bound: int) -> None:
+def _worst_other_step(problem: ScheduleProblem, order: Order, critical: list[int], bound: int) -> list[int]:
+    """Its op, unless it stays within the bound."""
     memory = memory_by_step(problem, order)
-    memory[np.isin(order, [step.op for step in model.steps])] = 0
-    if memory.max() > bound:
-        model.add_step(int(order[memory.argmax()]))
+    memory[np.isin(order, critical)] = 0
+    return [int(order[memory.argmax()])] if memory.max() > bound else []
 
 
 def _proof(ops: list[str]) -> Proof:
-    reason = f"CP-SAT showed that in every order one of {len(ops)} critical steps needs that much"
+    reason = f"CP-SAT showed that no order keeps {len(ops)} critical steps and their dependencies below that"
     return Proof("cpsat", reason, {"ops": ops})

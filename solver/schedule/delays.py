@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...graph.dag import listed_rows, packed_rows
+from ...graph.dag import listed_rows
 from ...graph.index import NOBODY, Ints, ints
-from .problem import ScheduleProblem, Tables
+from .problem import ScheduleProblem
 
 
-def with_delays(problem: ScheduleProblem) -> Tables:
-    """The edges of these tables need not point forwards."""
+def delayed_edges(problem: ScheduleProblem) -> tuple[Ints, Ints]:
+    """Sources and targets. They imply the graph's own edges, and need not point forwards."""
     count, parent = problem.op_count, _waits_for_successor(problem)
     waiting = np.flatnonzero(parent != NOBODY)
     children = listed_rows(count, parent[waiting], waiting)
@@ -27,10 +27,7 @@ def with_delays(problem: ScheduleProblem) -> Tables:
             first[op] = tree[0]
     edges.update((source, first[target]) for source, target in problem.edges if first[source] != first[target])
     pairs = sorted(edges)
-    source, target = ints(source for source, _ in pairs), ints(target for _, target in pairs)
-    return problem.tables._replace(
-        predecessors=packed_rows(count, target, source), successors=packed_rows(count, source, target)
-    )
+    return ints(source for source, _ in pairs), ints(target for _, target in pairs)
 
 
 def _waits_for_successor(problem: ScheduleProblem) -> Ints:

@@ -29,6 +29,8 @@ class Tables(NamedTuple):
     readers: Rows
     """By buffer; none for an output, which is never freed."""
     size: Ints
+    producer: Ints
+    is_output: Bools
     step_bytes: Ints
     """By op: what it adds to the live bytes while it runs."""
     kept: Ints
@@ -73,6 +75,11 @@ class ScheduleProblem:
         return np.arange(self.op_count)
 
     @cached_property
+    def unit(self) -> int:
+        """Every step's memory is a multiple of this."""
+        return int(np.gcd.reduce(np.concatenate((self.buffers.size, self.scratch)))) or 1
+
+    @cached_property
     def written(self) -> Ints:
         """By op: bytes of its new buffers."""
         return self._bytes_by_producer(self.buffers.producer != NOBODY)
@@ -90,6 +97,10 @@ class ScheduleProblem:
         spared = np.zeros(self.op_count, np.int64)
         spared[self.overwrites.op] = self.buffers.size[self.overwrites.result]
         return spared
+
+    def limit_below(self, peak: int) -> int:
+        """The highest peak that an order could have, below this one and within the budget."""
+        return (peak - 1 if self.budget is None else min(peak - 1, self.budget)) // self.unit * self.unit
 
     def overwritable_by(self, op: int) -> list[tuple[int, Ints]]:
         """Each buffer that the op may overwrite, with the other readers that must have finished by then."""
@@ -124,9 +135,20 @@ class ScheduleProblem:
             reads=packed_rows(count, read_op, read_buffer),
             readers=packed_rows(len(size), read_buffer, read_op),
             size=size,
+            producer=self.buffers.producer,
+            is_output=self.buffers.is_output,
             step_bytes=self.written + self.scratch,
             kept=self.kept,
             input_bytes=int(size[self.buffers.producer == NOBODY].sum()),
+        )
+
+    def tables_with(self, source: Ints, target: Ints) -> Tables:
+        """With these edges as well as the graph's own."""
+        count = self.op_count
+        pairs = np.concatenate((source * count + target, self.edge_source * count + self.edge_target))
+        source, target = np.divmod(np.unique(pairs), count)
+        return self.tables._replace(
+            predecessors=packed_rows(count, target, source), successors=packed_rows(count, source, target)
         )
 
     def _bytes_by_producer(self, chosen: Bools) -> Ints:

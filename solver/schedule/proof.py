@@ -1,4 +1,4 @@
-"""A cut bound in the user's terms, and its recomputation from a saved answer."""
+"""Bounds in the user's terms, and their recomputation from a saved answer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,8 @@ from ...graph.units import format_bytes
 from ..incumbent import CUT, Proof
 from .cut import Cut, held, least_cut
 from .problem import ScheduleProblem
+
+_OUTPUTS = "outputs"
 
 
 def cut_proof(problem: ScheduleProblem, cut: Cut) -> Proof:
@@ -29,7 +31,19 @@ def cut_proof(problem: ScheduleProblem, cut: Cut) -> Proof:
     return Proof(CUT, f"in every order, {format_bytes(cut.memory)} or more is live while `{name}` runs", facts)
 
 
+def output_bytes(problem: ScheduleProblem) -> int:
+    """A bound that cuts miss where many ops could be the last."""
+    return int(problem.buffers.size[problem.buffers.is_output].sum()) if problem.op_count else 0
+
+
+def outputs_proof(problem: ScheduleProblem) -> Proof:
+    reason = f"the outputs take {format_bytes(output_bytes(problem))}, and all are live at the last step"
+    return Proof(_OUTPUTS, reason, {"tensors": _sizes_by_name(problem, problem.buffers.is_output)})
+
+
 def recompute_bound(problem: ScheduleProblem, proof: Mapping[str, Any]) -> int | None:
+    if proof.get("kind") == _OUTPUTS:
+        return output_bytes(problem)
     if proof.get("kind") != CUT:
         return None
     if proof.get("op") not in problem.op_names:

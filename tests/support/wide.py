@@ -20,7 +20,7 @@ def layered(layers, width, seed, scale=1):
 
 
 def butterfly_text(stages):
-    """No method proves five or more stages within minutes."""
+    """Seven stages keep every method busy until it is stopped."""
     width = 2**stages
     lines = [f"  t0_{i}: 4KiB = load()" for i in range(width)]
     for stage in range(stages):

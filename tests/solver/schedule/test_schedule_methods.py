@@ -20,9 +20,10 @@ from optsolve.solver.schedule.anneal import annealed
 from optsolve.solver.schedule.beam import beam_search, exhaust
 from optsolve.solver.schedule.cooling import SHARP
 from optsolve.solver.schedule.cut import least_cut
-from optsolve.solver.schedule.delays import with_delays
+from optsolve.solver.schedule.delays import delayed_edges
 from optsolve.solver.schedule.evaluate import evaluate
 from optsolve.solver.schedule.problem import ScheduleProblem
+from optsolve.solver.schedule.proof import recompute_bound
 
 SCHEDULE = PROBLEMS["schedule"]
 reuse_modes = st.sampled_from(REUSE_MODES)
@@ -131,11 +132,8 @@ def test_sets_of_more_than_one_word():
 @given(graphs(max_ops=6, min_ops=3, sizes=st.integers(0, 3), typed=True), reuse_modes)
 def test_delaying_ops_keeps_an_optimal_order(graph, reuse):
     problem = ScheduleProblem.of(graph, Options(reuse=reuse))
-    rows = with_delays(problem).predecessors
     names = problem.op_names
-    before = [
-        (names[early], names[op]) for op in range(len(names)) for early in rows.items[slice(*rows.start[op : op + 2])]
-    ]
+    before = [(names[early], names[late]) for early, late in zip(*delayed_edges(problem), strict=True)]
     delayed = Graph("delayed", graph.tensors.values(), graph.ops, graph.outputs, before)
     assert least_peak(delayed, reuse) == least_peak(graph, reuse)
 
@@ -159,3 +157,10 @@ def test_the_order_decides_which_op_works_in_place():
     assert (result.baseline, result.objective, result.bound) == (804, 404, 404)
     assert (result.order, result.details["in_place"]) == (["small", "big"], ["big"])
     assert schedule(graph, reuse="inplace", keep_inputs=True).objective == 804
+
+
+def test_the_outputs_bound_the_peak_where_any_of_them_could_come_first():
+    model = optsolve.loads("graph g() {\n a: 10B = f()\n b: 20B = f()\n c: 30B = f()\n return a, b, c\n}")
+    result = schedule(model.graph, "given")
+    assert (result.status, result.bound, result.proof["kind"]) == ("optimal", 60, "outputs")
+    assert recompute_bound(ScheduleProblem.of(model.graph, Options()), result.proof) == 60
