@@ -16,6 +16,8 @@ from .stages import first_plan, plan_in_stages
 _Planner = Method[PlanProblem, Plan]
 
 _SHARE_WITHOUT_A_PLAN = 0.7
+_SHARE_FOR_AN_EARLY_BOUND = 0.5
+"""It matches the rules, which could otherwise use up the whole of the share without a plan."""
 _SHARE_FOR_SHORTFALL = 0.6
 """Of the time then left. The rest is for the conflict."""
 
@@ -67,7 +69,7 @@ def cpsat(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
 
 def _quick_plan(problem: PlanProblem, best: Incumbent[Plan], run: Run) -> None:
     first_plan(problem, best, run)
-    quick_bound(problem, best, run)
+    quick_bound(problem, best, run.share(_SHARE_FOR_AN_EARLY_BOUND) if best.answer is None else run)
     if not best.refutation and not run.expired:
         plan_in_stages(problem, "fast", best, run)
 

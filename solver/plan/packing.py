@@ -17,6 +17,8 @@ from .problem import Plan, PlanProblem, Timetable
 _PROMOTED_BLOCKS = 30_000
 """Rounds of promotion, times the blocks in each."""
 _MOST_PROMOTIONS = 100
+_MOST_QUICKLY_REORDERED = 15_000
+"""Blocks. Packing them in another order takes quadratic time."""
 
 
 def live_peaks(timetable: Timetable) -> Ints:
@@ -59,7 +61,7 @@ def offer(problem: PlanProblem, plan: Plan, best: Incumbent[Plan]) -> None:
 def _pack_within(height: int, method: str, blocks: Blocks, best: Incumbent[Offsets], run: Run) -> None:
     quick_pack(blocks, best, run)
     run = run.until(lambda: best.closed or best.objective is None or best.objective <= height or best.bound > height)
-    if run.expired:
+    if run.expired or (method == "fast" and len(blocks) > _MOST_QUICKLY_REORDERED):
         return
     with run.start_up():
         from ..allocate.packing.promote import promotions, try_orders
