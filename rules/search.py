@@ -15,7 +15,7 @@ from .matcher import MAX_STEPS_AT_ONE_OP, Matcher, StoppedError, TooManyWaysErro
 from .rule import Rule
 from .wiring import Wiring
 
-MAX_MATCHES = 250_000
+MAX_MATCHES = 500_000
 _OPS_IN_A_STRETCH = 256
 
 
