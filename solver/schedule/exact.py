@@ -22,7 +22,7 @@ _WIDEST_DOUBLINGS = 6
 _CUT_BATCHES = 10
 _MOST_OPS_TO_REFUTE = 12_000
 """Precedences take two bits for each pair of ops."""
-_FIRST_TIGHTENING, _TIGHTENING, _BISECTION = 20_000_000, 100_000_000, 80_000_000
+_FIRST_TIGHTENING, _TIGHTENING, _BISECTION = 20_000_000, 100_000_000, 120_000_000
 
 
 def exact(problem: ScheduleProblem, best: Incumbent[Order], run: Run) -> None:

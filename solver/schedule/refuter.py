@@ -29,14 +29,14 @@ class Refuter:
             self._rule_out(limit)
 
     def bisect(self, work: int) -> None:
-        """Try a few limits with that much work each, then the one that would settle the question with more."""
+        """Try the limit that would settle the question, then a few lower ones with less work each."""
         known, unit = self.known, self.known.problem.unit
+        self._try(known, self._limit(), _SETTLING_SHARES * work)
         highest = self._limit() - unit
         for _ in range(_BISECTIONS):
             limit = (self._best.bound + highest) // (2 * unit) * unit
             if found := self._try(known, limit, work):
                 known, highest = found, limit - unit
-        self._try(self.known, self._limit(), _SETTLING_SHARES * work)
 
     def _try(self, known: Precedences, limit: int, work: int) -> Precedences | None:
         """What holds within the limit, unless that is ruled out."""
