@@ -81,8 +81,8 @@ def plan(
         )
     from ..api.frontiers import FrontierFiles, find_frontier
     from ..api.sweep.running import Running
-    from ..report.pages import describe_page
-    from ..report.terminal import show
+    from ..report.terminal import describe_page, show
+    from ..solver.display import page_of
 
     targets = FrontierFiles(output, report, files)
     budgets = [size for sizes in budget for size in _sizes(sizes)] if budget else None
@@ -92,7 +92,7 @@ def plan(
     if json:
         print(found.to_json())
     else:
-        show(describe_page(found._page()))
+        show(describe_page(page_of(found)))
     targets.write(found)
     if found.interrupted:
         return Exit.INTERRUPTED

@@ -98,6 +98,10 @@ def format_nanoseconds(count: int) -> str:
     return _scaled(count, 1000, ("ns", "us", "ms", "s"))
 
 
+def format_decimal(count: int, unit: str) -> str:
+    return _scaled(count, 1000, tuple(prefix + unit for prefix in ("", "k", "M", "G", "T", "P")))
+
+
 def format_amount(count: int, unit: str) -> str:
     """An objective or a bound, in the unit of its answer."""
     if unit == "bytes":

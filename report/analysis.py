@@ -1,69 +1,21 @@
-"""An analysis, for a person. A table that is cut short keeps its heaviest rows, in their own order."""
+"""An analysis, for a person."""
 
-import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import RenderableType
 
-from ..graph.hardware import DEFAULT_BANDWIDTH, DEFAULT_SPEED
-from ..graph.units import format_bytes, format_nanoseconds
+from ..graph.units import format_bytes, format_decimal, format_nanoseconds
 from ..model import Model
 from ..solver.analysis.analysis import Analysis
-from ..solver.display import percent, printable
-from .terminal import line, table
-
-_ROWS_SHOWN = 10
-_NAMES_SHOWN = 4
-_WIDEST_PADDING = 80
-_MOST_ROWS_FITTED = 300
-"""Fitting a table to the terminal takes milliseconds a row."""
-
-Part = Mapping[str, Any]
-Section = Iterator[RenderableType]
-
-
-@dataclass(frozen=True)
-class _Layout:
-    all_rows: bool
-    budget: int | None
-
-    def listing(
-        self,
-        title: str,
-        header: Sequence[str],
-        items: Sequence[Part],
-        cells: Callable[[Part], Sequence[str]],
-        weight: Callable[[Part], int],
-    ) -> Section:
-        """A title that starts with `<` heads a column of text."""
-        if not items:
-            return
-        if not self.all_rows and len(items) > _ROWS_SHOWN:
-            title += f": the top {_ROWS_SHOWN} of {len(items):,} (--all shows every row)"
-            kept = heapq.nlargest(_ROWS_SHOWN, range(len(items)), key=lambda number: weight(items[number]))
-            items = [items[number] for number in sorted(kept)]
-        text_columns = [number for number, name in enumerate(header) if name.startswith("<")]
-        titles = [name.removeprefix("<") for name in header]
-        yield ""
-        yield line(title)
-        yield (table if len(items) <= _MOST_ROWS_FITTED else _plain_table)(titles, map(cells, items), text_columns)
-
-    def names(self, names: Sequence[str], separator: str = ", ") -> str:
-        if self.all_rows or len(names) <= _NAMES_SHOWN:
-            return separator.join(names)
-        return f"{separator.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1:,} more"
-
-    def verdict(self, part: Part, subject: str) -> list[tuple[str, str, str]]:
-        if self.budget is None:
-            return []
-        return [("budget", format_bytes(self.budget), f"{subject} {'fits' if part['fits'] else 'does not fit'}")]
+from ..solver.display import counted, percent
+from .analysis_layout import Layout, Part
+from .result import default_rates
+from .terminal import Section, line, table
 
 
 def describe_analysis(model: Model, analysis: Analysis, sections: Sequence[str], all_rows: bool) -> Section:
-    layout = _Layout(all_rows, analysis.options["budget"])
-    yield line(f"analysis of {analysis.graph}: {_counted(len(model.graph.ops), 'op')}", "bold")
+    layout = Layout(all_rows, analysis.options["budget"])
+    yield line(f"analysis of {analysis.graph}: {counted(len(model.graph.ops), 'op')}", "bold")
     for name in sections:
         title, describe = _SECTIONS[name]
         yield ""
@@ -75,21 +27,19 @@ def describe_analysis(model: Model, analysis: Analysis, sections: Sequence[str],
         yield line(f"warning: {warning}", "yellow")
 
 
-def _assumptions(model: Model, analysis: Analysis, layout: _Layout) -> Iterator[str]:
+def _assumptions(model: Model, analysis: Analysis, layout: Layout) -> Iterator[str]:
     options = analysis.options
     yield f"reuse {options['reuse']}; align {format_bytes(options['align'])}"
     if options["dims"]:
         yield ", ".join(f"{name} = {size}" for name, size in options["dims"].items())
-    for figure, default in (("speed", _si(DEFAULT_SPEED, "FLOP/s")), ("bandwidth", _si(DEFAULT_BANDWIDTH, "B/s"))):
-        if names := [device.name for device in model.hardware.devices if getattr(device, figure) is None]:
-            yield f"{figure} {default} on {layout.names(names)}"
+    yield from (f"{rate} on {layout.names(names)}" for rate, names in default_rates(model))
     yield f"parallel times on copies of {analysis.parallelism['device']}, with free transfers"
 
 
-def _memory(memory: Part, layout: _Layout) -> Section:
+def _memory(memory: Part, layout: Layout) -> Section:
     in_place = memory["in_place"]
     place = "" if memory["peak_at"] is None else f", at {memory['peak_at']}"
-    saving = f"{_counted(len(in_place['ops']), 'op')} would spare {format_bytes(in_place['saved'])} of buffers"
+    saving = f"{counted(len(in_place['ops']), 'op')} would spare {format_bytes(in_place['saved'])} of buffers"
     yield _figures(
         ("peak", format_bytes(memory["peak"]), f"{memory['peak']:,} bytes{place}"),
         *layout.verdict(memory, "this order"),
@@ -124,13 +74,13 @@ def _activation(tensor: Part) -> tuple[str, ...]:
     return *_uses(tensor), live, "" if tensor["buffer"] in (None, tensor["name"]) else tensor["buffer"]
 
 
-def _levels(levels: Part, layout: _Layout) -> Section:
+def _levels(levels: Part, layout: Layout) -> Section:
     place = "" if levels["peak_at"] is None else f", at level {levels['peak_at']}"
     yield _figures(
         ("levels", f"{levels['count']:,}", ""),
         ("peak", format_bytes(levels["peak"]), f"{levels['peak']:,} bytes{place}"),
         *layout.verdict(levels, "this plan"),
-        ("work", _si(levels["flops"]), f"{levels['flops']:,} FLOPs"),
+        ("work", format_decimal(levels["flops"], "FLOP"), f"{levels['flops']:,} FLOPs"),
     )
     plan = _numbered(levels["plan"])
 
@@ -151,7 +101,7 @@ def _levels(levels: Part, layout: _Layout) -> Section:
     yield from layout.listing("Results", header, results, result, lambda row: row["bytes"])
 
 
-def _parallelism(part: Part, layout: _Layout) -> Section:
+def _parallelism(part: Part, layout: Layout) -> Section:
     longest, slowest = part["critical_path"]["by_ops"], part["critical_path"]["by_time"]
     yield _figures(
         ("greatest width", f"{part['max_width']:,}", f"mean {part['mean_width']:,.2f}"),
@@ -165,7 +115,13 @@ def _parallelism(part: Part, layout: _Layout) -> Section:
 
     def group(row: Part) -> tuple[str, ...]:
         times = (format_nanoseconds(row[key]) for key in ("time", "slowest") if key in row)
-        return row["number"], f"{len(row['ops']):,}", _si(row["flops"]), *times, layout.names(row["ops"])
+        return (
+            row["number"],
+            f"{len(row['ops']):,}",
+            format_decimal(row["flops"], "FLOP"),
+            *times,
+            layout.names(row["ops"]),
+        )
 
     for title, header, groups in (
         ("Level costs", ("level", "width", "work", "time", "slowest", "<ops"), part["levels"]),
@@ -174,7 +130,7 @@ def _parallelism(part: Part, layout: _Layout) -> Section:
         yield from layout.listing(title, header, _numbered(groups), group, lambda row: row["time"])
 
 
-def _profile(profile: Part, layout: _Layout) -> Section:
+def _profile(profile: Part, layout: Layout) -> Section:
     devices = [layout.names(device["names"]) for device in profile["devices"]]
     links = [f"link {number}" for number in range(1, len(profile["links"]) + 1)]
     legend = [(name, _device(device)) for name, device in zip(devices, profile["devices"], strict=True)]
@@ -183,7 +139,7 @@ def _profile(profile: Part, layout: _Layout) -> Section:
 
     def costs(op: Part) -> tuple[str, ...]:
         moved, ratio = format_bytes(op["bytes_moved"]), f"{op['flops_per_byte']:,.2f}"
-        return op["name"], op["kind"], op["class"], _si(op["flops"]), moved, ratio, _split(op)
+        return op["name"], op["kind"], op["class"], format_decimal(op["flops"], "FLOP"), moved, ratio, _split(op)
 
     def times(op: Part) -> tuple[str, ...]:
         return op["name"], *map(_timing, op["time"], op["bound"]), *map(format_nanoseconds, op["transfer"])
@@ -200,12 +156,12 @@ def _longest_time(op: Part) -> int:
 
 
 def _device(device: Part) -> str:
-    rates = f"{_si(device['speed'], 'FLOP/s')}, {_si(device['bandwidth'], 'B/s')}"
+    rates = f"{format_decimal(device['speed'], 'FLOP/s')}, {format_decimal(device['bandwidth'], 'B/s')}"
     return f"{rates}: compute-bound above {device['speed'] / device['bandwidth']:,.2f} FLOP/B"
 
 
-def _link(link: Part, layout: _Layout) -> str:
-    rate = _si(link["bandwidth"], "B/s") if link["bandwidth"] else "unlimited"
+def _link(link: Part, layout: Layout) -> str:
+    rate = format_decimal(link["bandwidth"], "B/s") if link["bandwidth"] else "unlimited"
     pairs = ["all pairs not named" if pair == ["*", "*"] else " -> ".join(pair) for pair in link["pairs"]]
     return f"{rate}, latency {format_nanoseconds(link['latency'])}: {layout.names(pairs)}"
 
@@ -224,14 +180,6 @@ def _figures(*rows: tuple[str, str, str]) -> RenderableType:
     return table(("", "", ""), rows, text_columns=(0, 2))
 
 
-def _plain_table(header: Sequence[str], rows: Iterator[Sequence[str]], text_columns: Sequence[int]) -> RenderableType:
-    columns = [list(map(printable, column)) for column in zip(header, *rows, strict=True)]
-    for number, column in enumerate(columns):
-        pad, width = str.ljust if number in text_columns else str.rjust, max(map(len, column))
-        column[:] = [pad(cell, min(width, _WIDEST_PADDING)) for cell in column]
-    return "\n".join(f"  {'  '.join(cells)}".rstrip() for cells in zip(*columns, strict=True))
-
-
 def _numbered(rows: Sequence[Part]) -> list[Part]:
     return [{"number": str(number), **row} for number, row in enumerate(rows)]
 
@@ -240,17 +188,7 @@ def _size(item: Part) -> str:
     return format_bytes(item["bytes"])
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _si(amount: int, unit: str = "FLOP") -> str:
-    prefixes = ("", "k", "M", "G", "T", "P")
-    power = min((len(str(amount)) - 1) // 3, len(prefixes) - 1)
-    return f"{amount / 1000**power:,.2f}".rstrip("0").rstrip(".") + f" {prefixes[power]}{unit}"
-
-
-_SECTIONS: dict[str, tuple[str, Callable[[Part, _Layout], Section]]] = {
+_SECTIONS: dict[str, tuple[str, Callable[[Part, Layout], Section]]] = {
     "memory": ("Memory, in the given order", _memory),
     "levels": ("Level plan, each level at once", _levels),
     "parallelism": ("Parallelism", _parallelism),

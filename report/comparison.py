@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from ..solver.comparison.comparison import Comparison
 from ..solver.comparison.page import comparison_page, verdict
-from .pages import describe_page
+from .terminal import describe_page
 
 
 def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:

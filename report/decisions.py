@@ -1,21 +1,17 @@
 """Tables of what an answer decided. Long ones are cut short, since the JSON has everything."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-
-from rich.console import RenderableType
+from collections.abc import Sequence
 
 from ..graph.units import format_amount, format_bytes, format_nanoseconds
 from ..model import ListedBuffer, Model
-from ..solver.display import Line, percent
+from ..solver.display import Line, amount, percent
 from ..solver.result import Result, gap_between
 from .strips import strips_page
-from .terminal import line, table
+from .terminal import Section, line, table
 
 _OPS_SHOWN = 40
 _DURATIONS = ("compute", "transfers")
-
-Section = Iterator[RenderableType]
 
 
 def decisions(model: Model, result: Result) -> tuple[Section, ...]:
@@ -42,7 +38,7 @@ def plan_stages(result: Result) -> list[tuple[str, ...]]:
     return [
         (
             stage["problem"],
-            "-" if stage["objective"] is None else format_amount(stage["objective"], stage["unit"]),
+            amount(stage["objective"], stage["unit"]),
             format_amount(stage["bound"], stage["unit"]),
             percent(gap_between(stage["objective"], stage["bound"])),
         )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar
 
-from ..graph.units import format_bytes, format_nanoseconds
-from ..solver.display import Line, Page, Table, percent
+from ..graph.units import format_bytes
+from ..solver.display import Line, Page, Table, amount, percent
 from ..solver.plan.frontier import arena_of
 from ..solver.records import Tabular
 from ..solver.result import Result
@@ -107,6 +107,6 @@ def _at(row: FrontierRow) -> str:
 
 
 def _cells(row: FrontierRow) -> tuple[str, ...]:
-    budget, arena = ("-" if size is None else format_bytes(size) for size in (row.budget, row.arena))
-    value, bound = ("-" if time is None else format_nanoseconds(time) for time in (row.value, row.bound))
+    budget, arena = (amount(size, "bytes") for size in (row.budget, row.arena))
+    value, bound = (amount(time, "nanoseconds") for time in (row.value, row.bound))
     return budget, row.status, value, bound, percent(row.gap), arena

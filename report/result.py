@@ -6,9 +6,9 @@ from typing import Any
 from rich.console import RenderableType
 
 from ..graph.hardware import DEFAULT_BANDWIDTH, DEFAULT_SPEED
-from ..graph.units import format_amount, format_bytes
+from ..graph.units import format_amount, format_bytes, format_decimal
 from ..model import Model
-from ..solver.display import percent
+from ..solver.display import elapsed, percent
 from ..solver.incumbent import CUT
 from ..solver.problems import PROBLEMS
 from ..solver.result import Result
@@ -64,18 +64,37 @@ def assumptions(model: Model, result: Result) -> Iterator[str]:
     if options.get("min_benefit") is not None:
         yield f"a fusion must save {percent(options['min_benefit'])} of its time, unless its rule says otherwise"
     if kind.uses_devices and any(not op.times for op in model.graph.ops):
-        for figure, default in (
-            ("speed", f"{DEFAULT_SPEED / 1e9:g} GFLOP/s"),
-            ("bandwidth", f"{DEFAULT_BANDWIDTH / 1e9:g} GB/s"),
-        ):
-            if names := [device.name for device in model.hardware.devices if getattr(device, figure) is None]:
-                yield f"{figure} {default} on {', '.join(names)}"
+        yield from (f"{rate} on {', '.join(names)}" for rate, names in default_rates(model))
+
+
+def default_rates(model: Model) -> Iterator[tuple[str, list[str]]]:
+    """Each rate that is assumed, with the devices that do not state it."""
+    for figure, default, unit in (("speed", DEFAULT_SPEED, "FLOP/s"), ("bandwidth", DEFAULT_BANDWIDTH, "B/s")):
+        if names := [device.name for device in model.hardware.devices if getattr(device, figure) is None]:
+            yield f"{figure} {format_decimal(default, unit)}", names
 
 
 def has_telling_bound(result: Result) -> bool:
     """Where nothing fits, only a bound on the very memory that the budget caps says anything."""
     bounds_the_budget = PROBLEMS[result.problem].budget_caps_objective and not result.options.get("strips")
     return result.objective is not None or bool(result.bound and (bounds_the_budget or result.status != "infeasible"))
+
+
+def saving(result: Result) -> str:
+    """Against the baseline. Empty where there is nothing to compare."""
+    if result.objective is None or not result.baseline:
+        return ""
+    saved = 1 - result.objective / result.baseline
+    return f"{percent(abs(saved))} {'saved' if saved >= 0 else 'lost'}"
+
+
+def live_rows(cut: Mapping[str, Any], most_tensors: int) -> list[tuple[str, ...]]:
+    rows = capped([(name, format_bytes(size)) for name, size in cut["tensors"].items()], most_tensors)
+    if cut["scratch"]:
+        rows.append(("its scratch", format_bytes(cut["scratch"])))
+    if cut["others"]:
+        rows.append(("other branches, at their least", format_bytes(sum(cut["others"].values()))))
+    return rows
 
 
 def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
@@ -90,10 +109,10 @@ def _figures(result: Result) -> Iterator[tuple[str, str, str]]:
     if has_telling_bound(result):
         yield "bound", amount(result.bound), "" if result.gap is None else f"gap {percent(result.gap)}"
     if result.baseline is not None:
-        yield "baseline", amount(result.baseline), _saving(result)
+        yield "baseline", amount(result.baseline), saving(result)
     if result.fits:
         yield "budget", format_bytes(result.options["budget"]), f"fits: {_FITS[result.fits]}"
-    yield "solved in", f"{result.seconds:.3f} s", f"method {result.method}"
+    yield "solved in", elapsed(result.seconds), f"method {result.method}"
 
 
 def _shortfall(details: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
@@ -105,13 +124,6 @@ def _shortfall(details: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         else:
             verdict = "proved least" if bound == amount else f"least found; no less than {bound:,} can do"
             yield label, format_bytes(amount), f"{amount:,} bytes{scope}, {verdict}"
-
-
-def _saving(result: Result) -> str:
-    if result.objective is None or not result.baseline:
-        return ""
-    saved = 1 - result.objective / result.baseline
-    return f"{percent(abs(saved))} {'saved' if saved >= 0 else 'lost'}"
 
 
 def _proof(result: Result) -> Iterator[RenderableType]:
@@ -133,9 +145,4 @@ def _proof(result: Result) -> Iterator[RenderableType]:
 
 
 def _live_tensors(cut: Mapping[str, Any]) -> RenderableType:
-    rows = capped([(name, format_bytes(size)) for name, size in cut["tensors"].items()], _TENSORS_SHOWN)
-    if cut["scratch"]:
-        rows.append(("its scratch", format_bytes(cut["scratch"])))
-    if cut["others"]:
-        rows.append(("other branches, at their least", format_bytes(sum(cut["others"].values()))))
-    return table(("", ""), rows)
+    return table(("", ""), live_rows(cut, _TENSORS_SHOWN))

@@ -1,14 +1,16 @@
 """Printing, such that users' names stay text: no markup, and no control sequences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..solver.display import printable
+from ..solver.display import Line, Page, printable
 
 _PIPE_WIDTH = 10_000
+
+Section = Iterator[RenderableType]
 
 
 def line(text: str, style: str = "") -> Text:
@@ -31,6 +33,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: It
     for row in rows:
         grid.add_row(*map(line, row))
     return grid
+
+
+def describe_page(page: Page) -> Section:
+    for part in page:
+        yield line(*part) if isinstance(part, Line) else table(*part)
 
 
 def show(parts: Iterable[RenderableType]) -> None:

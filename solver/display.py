@@ -2,9 +2,12 @@
 
 import html
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from ..graph.units import format_amount
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~#$!@]|:(?=\S)|(?<=www)\.")
 
@@ -42,6 +45,11 @@ class Displayed(ABC):
         return as_html(self._page())
 
 
+def page_of(shown: Displayed) -> Page:
+    """`_page` is private so that it stays out of the public classes' surface."""
+    return shown._page()
+
+
 def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
@@ -53,8 +61,20 @@ def percent(share: float | None) -> str:
     return "<0.01%" if 0 < share < 0.0001 else f"{share:.2%}".replace(".00%", "%")
 
 
+def amount(count: int | None, unit: str) -> str:
+    return "-" if count is None else format_amount(count, unit)
+
+
+def elapsed(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:.3f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def as_text(page: Page) -> str:
-    return "\n".join(printable(part.text) if isinstance(part, Line) else _text_table(part) for part in page)
+    return "\n".join(printable(part.text) if isinstance(part, Line) else text_table(part) for part in page)
 
 
 def as_html(page: Page) -> str:
@@ -68,12 +88,12 @@ def as_markdown(page: Page) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _text_table(table: Table) -> str:
+def text_table(table: Table, widest_padding: int = sys.maxsize) -> str:
     rows = [table.header, *table.rows] if any(table.header) else table.rows
     columns = [list(map(printable, column)) for column in zip(*rows, strict=True)]
     for number, column in enumerate(columns):
         pad, width = str.ljust if number in table.text_columns else str.rjust, max(map(len, column))
-        column[:] = [pad(cell, width) for cell in column]
+        column[:] = [pad(cell, min(width, widest_padding)) for cell in column]
     return "\n".join(f"  {'  '.join(cells)}".rstrip() for cells in zip(*columns, strict=True))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from ..graph.units import format_amount
-from .display import Displayed, Line, Page, Table, percent
+from .display import Displayed, Line, Page, Table, elapsed, percent
 
 FORMAT = 1
 
@@ -73,7 +73,7 @@ class Result(Displayed):
             ("gap", percent(self.gap)),
             *figure("baseline", self.baseline),
             *([("fits the budget", self.fits)] if self.fits else []),
-            ("solved in", f"{self.seconds:.3f} s"),
+            ("solved in", elapsed(self.seconds)),
         ]
         yield Table(("", ""), figures)
         if self.proof["kind"] != "trivial":

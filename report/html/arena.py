@@ -4,10 +4,11 @@ from collections import defaultdict
 
 from ...graph.units import format_bytes
 from ...model import Model
+from ...solver.display import counted
 from ...solver.driver import Solution
 from ..views.arenas import ArenaMap, Block, arenas_of
 from ..views.memory import memory_after
-from .charts import BLUE, MUTED, ORANGE, PALE_BLUE, Box, Scale, boxes, counted, during, figure, hover, level, time_axis
+from .charts import BLUE, MUTED, ORANGE, PALE_BLUE, Box, Scale, boxes, during, figure, hover, level, time_axis
 from .panel import Figure, Panel
 
 _AT_PEAK, _OTHER, _COPY = "live at the peak", "other buffers", "received copies"

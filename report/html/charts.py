@@ -56,10 +56,6 @@ def without_shared_folder(names: Sequence[str]) -> list[str]:
     return [name[start:] for name in names]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 class Scale(NamedTuple):
     """One human unit for a whole axis."""
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...graph.units import format_amount
-from ...solver.display import percent
+from ...solver.display import amount, counted, elapsed, percent
 from .charts import (
     BLUE,
     INK,
@@ -13,7 +12,6 @@ from .charts import (
     Scale,
     axis_title,
     bars,
-    counted,
     figure,
     hover,
     rows_axis,
@@ -46,10 +44,8 @@ def comparison_page(comparison: Json) -> Page:
 def _tiles(comparison: Json) -> Iterator[Tile]:
     cases, rows = comparison["cases"], comparison["rows"]
     if len(cases) == 1:
-        yield Tile(
-            f"best {comparison['objective']}", _amount(comparison["best"], comparison["unit"]), "the least known"
-        )
-        yield Tile("lower bound", _amount(comparison["bound"], comparison["unit"]), "no answer is below it")
+        yield Tile(f"best {comparison['objective']}", amount(comparison["best"], comparison["unit"]), "the least known")
+        yield Tile("lower bound", amount(comparison["bound"], comparison["unit"]), "no answer is below it")
     else:
         proved = sum(case["best"] is not None and case["best"] == case["bound"] for case in cases)
         yield Tile("proved optimal", f"{proved:,} of {len(cases):,}", "cases, by some method")
@@ -82,7 +78,7 @@ def _one_case(comparison: Json) -> Panel | None:
 
 def _bar_label(row: Json) -> str:
     above = f"  (+{percent(row['above_best'])})" if row["above_best"] else ""
-    return text(_amount(row["objective"], row["unit"]) + above)
+    return text(amount(row["objective"], row["unit"]) + above)
 
 
 def _methods(comparison: Json) -> Panel:
@@ -93,7 +89,7 @@ def _methods(comparison: Json) -> Panel:
             f"{row['answered']:,} of {row['cases']:,}",
             f"{row['at_best']:,}",
             *(percent(None if row[key] is None else row[key] - 1) for key in ("over_best", "over_bound")),
-            _seconds(row["seconds"]),
+            elapsed(row["seconds"]),
             percent(row["worst_above_best"]),
             row["worst_case"] if row["worst_above_best"] else "-",
         )
@@ -166,9 +162,9 @@ def _rows(comparison: Json) -> Panel:
             row["case"],
             row["method"],
             f"{row['status']}: {row['reason']}" if row["reason"] else row["status"],
-            *(_amount(row[key], row["unit"]) for key in ("objective", "bound")),
+            *(amount(row[key], row["unit"]) for key in ("objective", "bound")),
             *(percent(row[key]) for key in ("gap", "above_best")),
-            _seconds(row["seconds"]),
+            elapsed(row["seconds"]),
         )
         for row in comparison["rows"]
     ]
@@ -181,15 +177,5 @@ def _rows(comparison: Json) -> Panel:
 def _hover(row: Json) -> str:
     if row["objective"] is None:
         return hover(row["method"], row["case"], row["status"], row["reason"] or "")
-    value = f"{_amount(row['objective'], row['unit'])}, {row['status']}"
-    return hover(
-        row["method"], row["case"], value, f"above best {percent(row['above_best'])}", _seconds(row["seconds"])
-    )
-
-
-def _amount(count: int | None, unit: str) -> str:
-    return "-" if count is None else format_amount(count, unit)
-
-
-def _seconds(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds:.3f} s"
+    value = f"{amount(row['objective'], row['unit'])}, {row['status']}"
+    return hover(row["method"], row["case"], value, f"above best {percent(row['above_best'])}", elapsed(row["seconds"]))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from ...graph.units import format_amount, format_bytes
-from ...solver.display import percent
-from .charts import BLUE, PALETTE, VERMILION, Json, Scale, counted, figure, hover, series, text, without_shared_folder
+from ...solver.display import amount, counted, percent
+from .charts import BLUE, PALETTE, VERMILION, Json, Scale, figure, hover, series, text, without_shared_folder
 from .panel import Figure, Page, Panel, Table, Tile
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x")
@@ -77,9 +77,6 @@ def _hover(row: Json, unit: str) -> str:
 
 
 def _table(frontier: Json, is_one_case: bool) -> Table:
-    def amount(count: int | None, unit: str) -> str:
-        return "-" if count is None else format_amount(count, unit)
-
     header = ("case", "budget", "arena", frontier["objective"], "bound", "gap", "status")
     rows = [
         (

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from ...graph.graph import Graph
 from ...graph.units import format_amount, format_bytes, format_nanoseconds
 from ...model import Model
+from ...solver.display import counted
 from ...solver.driver import Solution
+from ...solver.fuse.problem import UNITS
 from ...solver.fuse.savings import Saving
 from ..views.groups import Group, groups_of
-from .charts import BLUE, PALE_BLUE, Scale, bars, counted, hover, listed, rows_figure
+from .charts import BLUE, PALE_BLUE, Scale, bars, hover, listed, rows_figure
 from .panel import Figure, Panel, Table
 
 _MOST_DRAWN = 10
-_UNITS = {"time": "nanoseconds", "traffic": "bytes", "kernels": "kernels"}
 
 
 def groups(model: Model, solution: Solution) -> Panel | None:
@@ -56,7 +57,7 @@ def _patterns(graph: Graph, fused: Sequence[Group], measure: str) -> Figure:
     for group in fused:
         alike["+".join(graph.op(op).kind for op in (*group.recomputed, *group.ops))].append(group)
     savings = {kinds: _total(its, measure) for kinds, its in alike.items()}
-    drawn, unit = sorted(savings, key=lambda kinds: -savings[kinds].amount)[:_MOST_DRAWN], _UNITS[measure]
+    drawn, unit = sorted(savings, key=lambda kinds: -savings[kinds].amount)[:_MOST_DRAWN], UNITS[measure]
     before, after = [savings[kinds].before for kinds in drawn], [savings[kinds].after for kinds in drawn]
     scale = Scale.of(unit, max(before))
     hovers = [

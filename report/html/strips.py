@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from ...graph.units import format_amount, format_bytes
 from ...model import Model
 from ...solver import display
-from ...solver.display import percent
+from ...solver.display import counted, percent
 from ...solver.driver import Solution
 from ...solver.result import Result
 from ..strips import strips_page
-from .charts import BLUE, INK, MUTED, ORANGE, Json, Scale, axis_title, counted, figure, hover, level, series
+from .charts import BLUE, INK, MUTED, ORANGE, Json, Scale, axis_title, figure, hover, level, series
 from .panel import Figure, Panel, Part, Table
 
 _MOST_HEADROOM = 1.5

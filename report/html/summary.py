@@ -5,12 +5,12 @@ from typing import Any
 
 from ...graph.units import format_amount, format_bytes
 from ...model import Model
-from ...solver.display import percent
+from ...solver.display import elapsed, percent
 from ...solver.driver import Solution
 from ...solver.incumbent import CUT
 from ...solver.result import Result
 from ..decisions import plan_stages
-from ..result import has_telling_bound
+from ..result import has_telling_bound, live_rows, saving
 from ..strips import counts_tail
 from .panel import Panel, Part, Table, Tile
 
@@ -35,10 +35,10 @@ def tiles(result: Result) -> Iterator[Tile]:
     if result.gap is not None:
         yield Tile("gap", percent(result.gap), "the most left to save" if result.gap else "proved optimal")
     if result.baseline is not None:
-        yield Tile("baseline", amount(result.baseline), _saving(result))
+        yield Tile("baseline", amount(result.baseline), saving(result) or "the file as given")
     if result.fits:
         yield Tile("budget", format_bytes(result.options["budget"]), _FITS[result.fits])
-    yield Tile("solved in", f"{result.seconds:.3f} s", f"method {result.method}{', interrupted' * result.interrupted}")
+    yield Tile("solved in", elapsed(result.seconds), f"method {result.method}{', interrupted' * result.interrupted}")
 
 
 def _shortfalls(details: Mapping[str, Any]) -> Iterator[Tile]:
@@ -46,13 +46,6 @@ def _shortfalls(details: Mapping[str, Any]) -> Iterator[Tile]:
         if (amount := details.get(key)) is not None:
             verdict = "proved least" if details.get(f"{key}_bound") == amount else "the least found"
             yield Tile(label, format_bytes(amount), f"{amount:,} bytes, {verdict}")
-
-
-def _saving(result: Result) -> str:
-    if result.objective is None or not result.baseline:
-        return "the file as given"
-    saved = 1 - result.objective / result.baseline
-    return f"{percent(abs(saved))} {'saved' if saved >= 0 else 'lost'}"
 
 
 def summary(_model: Model, solution: Solution) -> Panel | None:
@@ -77,11 +70,7 @@ def _proof(result: Result) -> Iterator[Part]:
 
 
 def _live_tensors(cut: Mapping[str, Any]) -> Table:
-    rows = [(name, format_bytes(size)) for name, size in cut["tensors"].items()]
-    if cut["scratch"]:
-        rows.append(("its scratch", format_bytes(cut["scratch"])))
-    if cut["others"]:
-        rows.append(("other branches, at their least", format_bytes(sum(cut["others"].values()))))
+    rows = live_rows(cut, len(cut["tensors"]))
     return Table(("live there", "size"), rows, folded_as="What is live there" * (len(rows) > _TENSORS_UNFOLDED))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...graph.units import format_amount
-from ..display import Line, Page, Table, percent
+from ..display import Line, Page, Table, amount, elapsed, percent
 
 Fields = Mapping[str, Any]
 
@@ -27,13 +27,10 @@ def comparison_page(saved: Fields) -> Page:
 
 
 def _rows(saved: Fields) -> Table:
-    def amount(count: int | None) -> str:
-        return "-" if count is None else format_amount(count, saved["unit"])
-
     def cells(row: Fields) -> tuple[str, ...]:
         above = _above(row["above_best"], row["objective"] is not None)
-        figures = amount(row["objective"]), amount(row["bound"]), percent(row["gap"]), above, _time(row["seconds"])
-        return row["case"], row["method"], row["status"], *figures
+        amounts = (amount(row[key], saved["unit"]) for key in ("objective", "bound"))
+        return row["case"], row["method"], row["status"], *amounts, percent(row["gap"]), above, elapsed(row["seconds"])
 
     header = ("case", "method", "status", "value", "bound", "gap", "above best", "time")
     first = int(len(saved["cases"]) == 1)
@@ -56,7 +53,7 @@ def _summary(saved: Fields) -> Page:
         worst = _above(method["worst_above_best"], bool(method["answered"]))
         worst_case = "" if method["at_best"] == method["answered"] else method["worst_case"]
         counts = f"{method['answered']:,} of {method['cases']:,}", f"{method['at_best']:,}"
-        return method["method"], *counts, *means, _time(method["seconds"]), worst, worst_case
+        return method["method"], *counts, *means, elapsed(method["seconds"]), worst, worst_case
 
     yield Line("Geometric means, and worst cases", "bold")
     header = ("method", "answered", "at best", "value / best", "value / bound", "time", "worst", "worst case")
@@ -92,7 +89,3 @@ def _on(saved: Fields, case: str) -> str:
 
 def _above(share: float | None, has_answer: bool) -> str:
     return "infinite" if share is None and has_answer else percent(share)
-
-
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds:.3f} s"
