@@ -22,12 +22,12 @@ from .signatures import Callee, bind, match_arguments
 from .syntax import BlockDefinition, OpDefinition, Property
 from .tensors import stated_tensor
 
-BlockExpander = Callable[[Callee, Application, Sequence[Target]], list[Value]]
+ExpandBlock = Callable[[Callee, Application, Sequence[Target]], list[Value]]
 
 
 class CallElaborator:
     def __init__(
-        self, builder: GraphBuilder, callees: Mapping[str, Callee], expansion: Expansion, expand_block: BlockExpander
+        self, builder: GraphBuilder, callees: Mapping[str, Callee], expansion: Expansion, expand_block: ExpandBlock
     ) -> None:
         self.timed_devices: dict[object, Name] = {}
         self._builder = builder

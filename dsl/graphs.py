@@ -1,28 +1,25 @@
-"""A graph's statements, run from top to bottom, with each loop and each call of a block expanded in place."""
+"""A graph's statements, run from top to bottom, with each loop expanded in place."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from ..graph.errors import Location, OptsolveError
-from ..graph.limits import MAX_BLOCK_DEPTH
 from ..graph.op import ABSENT
 from ..graph.tensor import Role, Tensor
-from ..rules.expression import Expression, Index, Member, Name, Range
+from ..rules.expression import Expression
 from ..rules.literals import check_list_limits, with_value
 from ..rules.values import Value, describe
+from .blocks import BlockExpander, no_return, second_return
 from .builder import GraphBuilder
-from .calls import CallElaborator, check_result_count
 from .constraints import Demand, NamedGraph, demand, in_full
 from .early_use import explain_early_use
 from .expansion import Expansion, loop_values
 from .journal import Attempt, FollowOnError
 from .ops import Application, Target, check_stated, first_named
 from .scope import SKIP, Located, LoopScope, Scope, UndefinedNameError, tensors_in
-from .signatures import Callee, bind, match_arguments
+from .signatures import Callee
 from .syntax import (
     Assignment,
-    BlockDefinition,
     Colocate,
     Declaration,
     GraphDefinition,
@@ -60,13 +57,12 @@ class _GraphElaborator:
         self._journal = around.dims.journal
         self._scope = Scope(around.dims)
         self._builder = GraphBuilder(definition.name.name, opset)
-        self._calls = CallElaborator(self._builder, around.callees, around.expansion, self._expand_block)
+        self._blocks = BlockExpander(
+            self._builder, around.callees, around.expansion, around.dims, self._scope, self._run
+        )
+        self._calls = self._blocks.calls
         self._outputs: list[str] | None = None
         self._demands: list[tuple[Demand, Scope]] = []
-        self._open_blocks: list[str] = []
-        self._returned_as: dict[str, str] = {}
-        """A block's inner name that it returns gives its tensor the name that the caller chose."""
-        self._ops_of_call: dict[str, range] = {}
         self._may_be_unused: set[str] = set()
 
     def run(self) -> NamedGraph:
@@ -82,25 +78,21 @@ class _GraphElaborator:
             if self._journal:
                 self._journal.attach_ops(self._builder.producer_of)
         if self._builder.ops and not any(isinstance(statement, Return) for statement in self._definition.body):
-            raise self._no_return("graph", name)
+            raise no_return("graph", name, self._dims)
         if self._failures() > failures:
             raise FollowOnError
         with Located(name.at):
             graph = self._builder.finish(self._outputs or [])
         if self._journal and self._journal.is_text_whole:
             updates = {op.name for op in graph.ops if self._builder.state.updates(op)}
-            warn_of_unused_tensors(graph, scope.table, self._may_be_unused | updates, self._journal)
+            excused = self._may_be_unused | self._blocks.skipped_results | updates
+            warn_of_unused_tensors(graph, scope.table, excused, self._journal)
         demands = [in_full(item, inner) for item, inner in self._demands]
         timed = tuple(self._calls.timed_devices.values())
-        return NamedGraph(graph, scope.table, demands, timed, self._ops_of_call, self._builder.ops)
+        return NamedGraph(graph, scope.table, demands, timed, self._blocks.ops_of_call, self._builder.ops)
 
     def _failures(self) -> int:
         return self._journal.failures if self._journal else 0
-
-    def _no_return(self, what: str, name: Name) -> OptsolveError:
-        if self._dims.doubts("return"):
-            return FollowOnError()
-        return OptsolveError(f"{what} `{name.name}` has no `return`", name.at, "end it by returning its outputs")
 
     def _run(self, body: Sequence[Statement], scope: Scope) -> None:
         for position, statement in enumerate(body):
@@ -144,7 +136,7 @@ class _GraphElaborator:
             raise OptsolveError("`return` cannot stand in a loop", hint="return a range after it: `return h[0..4]`")
         if scope is self._scope:
             if self._outputs is not None:
-                raise _second_return("graph", statement)
+                raise second_return("graph", statement)
             self._outputs = [tensor.name for tensor in self._tensors(statement.values, scope)]
 
     def _loop(self, loop: Loop, scope: Scope) -> None:
@@ -193,7 +185,7 @@ class _GraphElaborator:
         if name == SKIP:
             return Target(ABSENT)
         path = scope.claim(name, declaration.reference.at)
-        own = self._returned_as.get(path, path)
+        own = self._blocks.returned_as.get(path, path)
         return Target(own, path, stated_tensor(own, declaration.type, scope) if declaration.type else None)
 
     def _assign(self, statement: Assignment, scope: Scope) -> None:
@@ -211,84 +203,6 @@ class _GraphElaborator:
             results = _aliased(statement, targets, found)
         for (name, at), result in zip(named, results, strict=True):
             self._define(name, result, at, scope)
-
-    def _expand_block(self, callee: Callee, call: Application, targets: Sequence[Target]) -> list[Value]:
-        block = callee.definition
-        assert isinstance(block, BlockDefinition)
-        self._check_nesting(callee.name)
-        given = match_arguments(callee, call.operands, call.keywords)
-        self._expansion.admit_call(callee, given)
-        scope = Scope(self._dims, self._scope.table, f"{first_named(targets).stem}.")
-        first_op = len(self._builder.ops)
-        self._open_blocks.append(callee.name)
-        try:
-            with self._builder.inside(f"in this call of `{callee.name}`", call.at):
-                returned = self._return_of(block)
-                bind(callee, given, scope, call.at)
-                self._pass_names_in(callee, returned, targets, scope)
-                self._run(block.body, scope)
-                results = self._results(callee, returned, targets, scope)
-        finally:
-            self._open_blocks.pop()
-        self._ops_of_call.update((each.stem, range(first_op, len(self._builder.ops))) for each in targets if each.name)
-        return results
-
-    def _check_nesting(self, name: str) -> None:
-        if name in self._open_blocks:
-            cycle = " -> ".join([*self._open_blocks[self._open_blocks.index(name) :], name])
-            message = (
-                f"block `{name}` is recursive ({cycle}), so it would pass the limit of {MAX_BLOCK_DEPTH} nested calls"
-            )
-            raise OptsolveError(message, hint="repeat with `for`; to call a standard op, spell it in another case")
-        if len(self._open_blocks) >= MAX_BLOCK_DEPTH:
-            raise OptsolveError(f"blocks are nested deeper than the limit of {MAX_BLOCK_DEPTH} calls")
-
-    def _return_of(self, block: BlockDefinition) -> Return:
-        returns = [statement for statement in block.body if isinstance(statement, Return)]
-        if not returns:
-            raise self._no_return("block", block.name)
-        if len(returns) > 1:
-            raise _second_return("block", returns[1])
-        return returns[0]
-
-    def _pass_names_in(self, callee: Callee, returned: Return, targets: Sequence[Target], scope: Scope) -> None:
-        if len(returned.values) != len(targets):
-            return
-        for value, target in zip(returned.values, targets, strict=True):
-            if target.name and isinstance(value, Name | Member | Index):
-                with suppress(OptsolveError):
-                    name = value.name if isinstance(value, Name) else scope.hiding(callee.assigned_words).spell(value)
-                    self._returned_as.setdefault(scope.prefix + name, target.name)
-
-    def _results(self, callee: Callee, returned: Return, targets: Sequence[Target], scope: Scope) -> list[Value]:
-        stem, results = scope.prefix[:-1], list[Value]()
-        for expression in returned.values:
-            found = self._calls.outermost(expression, stem, scope)
-            if isinstance(found, Application):
-                if len(returned.values) == 1:
-                    return self._calls.apply(found, [self._returned(each, found, stem) for each in targets], scope)
-                target = targets[len(results)] if len(results) < len(targets) else Target(ABSENT)
-                name = target.name or self._builder.fresh_name(f"{stem}.{found.word}")
-                results += self._calls.apply(found, [self._returned(target._replace(name=name), found, stem)], scope)
-            else:
-                results += found if isinstance(found, tuple) and _is_range(expression) else [found]
-        check_result_count(callee, len(results), len(targets))
-        paired = list(zip(targets, results, strict=True))
-        self._may_be_unused.update(value.name for each, value in paired if not each.name and isinstance(value, Tensor))
-        return [value for target, value in paired if target.name]
-
-    def _returned(self, target: Target, call: Application, stem: str) -> Target:
-        """A block that is called in a `return` needs a stem of its own, apart from the names around it."""
-        is_block = target.name and call.callee and call.callee.kind == "block"
-        return target._replace(stem=self._builder.fresh_name(f"{stem}.{call.word}") if is_block else stem)
-
-
-def _is_range(expression: Expression) -> bool:
-    return isinstance(expression, Index) and any(isinstance(item, Range) for item in expression.items)
-
-
-def _second_return(what: str, statement: Return) -> OptsolveError:
-    return OptsolveError(f"a {what} has one `return`", statement.at, "list all outputs in it, with commas")
 
 
 def _check_distinct(named: Sequence[tuple[str, Location | None]]) -> None:
