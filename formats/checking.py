@@ -10,7 +10,8 @@ from ..graph.catalog import known_kind
 from ..graph.errors import OptsolveError
 from ..graph.graph import DEFAULT_OPSET
 from ..rules.lint import never_matching
-from .load import load, read_graph
+from .load import load
+from .readers import read_graph
 
 
 def check_file(file: Path, dims: Mapping[str, int], additions: Sequence[str]) -> Checked:

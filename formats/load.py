@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from numbers import Integral
 from os import PathLike, fspath
 from pathlib import Path
@@ -14,8 +13,9 @@ from ..dsl.files import DEFAULT_RULE_SET, DefaultRules
 from ..graph.errors import OptsolveError, UnknownDimensionError, unknown_choice
 from ..graph.graph import Graph
 from ..graph.input_files import check_regular_file
-from ..graph.limits import MAX_AMOUNT, MAX_ONNX_BYTES, MAX_TFLITE_BYTES
+from ..graph.limits import MAX_AMOUNT
 from ..model import Model
+from .readers import READERS, read_graph, unknown_format
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -31,15 +31,6 @@ _GDL = ".gdl"
 _WORKLOAD = ".json"
 _BUFFER_LIST = ".csv"
 TEXT_NAME = "<text>"
-
-
-_READERS = {
-    **dict.fromkeys((".onnx", ".onnxtxt"), (".onnx.read", "read_onnx")),
-    ".tflite": (".tflite.read", "read_tflite"),
-    ".pt2": (".pytorch.graphs", "read_pt2"),
-}
-"""Module and function, imported on first use."""
-_SIZE_LIMITS = {".onnx": MAX_ONNX_BYTES, ".onnxtxt": MAX_ONNX_BYTES, ".tflite": MAX_TFLITE_BYTES}
 
 
 def load(
@@ -77,19 +68,9 @@ def _model(file: Path, bound: Mapping[str, int], graph: str | None, additions: l
         return replace(_gdl_model(program, str(file), graph, additions), source=file)
     if file.suffix.lower() in (_WORKLOAD, _BUFFER_LIST):
         return replace(_whole_model(file, bound, graph, additions), source=file)
-    if file.suffix.lower() not in _READERS:
-        raise _unknown_format(file, [_GDL, *_READERS, _WORKLOAD, _BUFFER_LIST])
+    if file.suffix.lower() not in READERS:
+        raise unknown_format(file, [_GDL, *READERS, _WORKLOAD, _BUFFER_LIST])
     return replace(_imported_model(partial(read_graph, file), bound, graph, additions), source=file)
-
-
-def read_graph(file: Path, dims: Mapping[str, int]) -> Graph:
-    """From a model file of any format but `.gdl`."""
-    check_regular_file(file, _SIZE_LIMITS.get(file.suffix.lower()))
-    if file.suffix.lower() not in _READERS:
-        raise _unknown_format(file, list(_READERS))
-    module, function = _READERS[file.suffix.lower()]
-    graph: Graph = getattr(import_module(module, __package__), function)(file, dims)
-    return graph
 
 
 def _read_module(module: object, dims: Mapping[str, int]) -> Graph:
@@ -98,10 +79,6 @@ def _read_module(module: object, dims: Mapping[str, int]) -> Graph:
     from .pytorch.graphs import read_module
 
     return read_module(module, dims)
-
-
-def _unknown_format(file: Path, extensions: list[str]) -> OptsolveError:
-    return OptsolveError(f"cannot tell the format of `{file}`", hint=f"its name must end in {' or '.join(extensions)}")
 
 
 def loads(

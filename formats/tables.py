@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..graph.errors import OptsolveError
 from ..solver.records import Tabular
 from .output import check_target, write_whole
 
@@ -12,8 +11,6 @@ _WRITERS = {".json": Tabular.to_json, ".csv": Tabular.to_csv, ".md": Tabular.to_
 
 def check_table_target(path: Path, sources: Iterable[Path]) -> None:
     check_target(path, _WRITERS, sources)
-    if path.is_dir():
-        raise OptsolveError(f"cannot write `{path}`: it is a folder")
 
 
 def write_table(path: Path, table: Tabular) -> None:

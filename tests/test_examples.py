@@ -6,7 +6,7 @@ import pytest
 
 import optsolve
 from optsolve.dsl.checking import check_text
-from optsolve.formats.load import read_graph
+from optsolve.formats.readers import read_graph
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 from onnx import GraphProto, ModelProto
 
-from ...graph.errors import OptsolveError
 from ...model import Model
 from ..output import check_target, drafted_together
 from .boundaries import Boundaries
@@ -77,8 +76,6 @@ class Splitter:
     def _check_spared(self, source: Source, names: Sequence[str]) -> None:
         for path in map(self._target.with_name, names):
             check_target(path, [path.suffix], source.files)
-            if path.is_dir():
-                raise OptsolveError(f"cannot write `{path}`: it is a folder")
 
     def _notes(self, source: Source, stages: Sequence[Stage]) -> Iterator[str]:
         count, beside = len(stages), self._target.with_name
