@@ -44,7 +44,7 @@ class Splitter:
         """A long order is cut only at its thinnest positions and beside `borders`; at more of them if `closely`."""
         states = int(moves.after.max()) + 1
         slowdown = 1 if len(order) <= _CACHED_BLOCKS else _UNCACHED_SLOWDOWN
-        steps = _WORK_OF_A_PASS // slowdown
+        steps = _WORK_OF_A_PASS if closely else _WORK_OF_A_PASS // slowdown
         affordable = min(isqrt(steps // len(moves.before)), steps // len(order) // len(moves.like))
         count = max(affordable, _FEWEST_CUTS, 2 * self._blocks.problem.device_count) * (_CLOSER_LOOK if closely else 1)
         cuts = self._cuts(order, max(min(count, _MOST_LABELS // states), 1), borders)
