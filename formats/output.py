@@ -48,16 +48,21 @@ def drafted(path: Path, companion: str | None = None) -> Iterator[Path]:
     """A draft to write, which becomes `path` only if the block ends without an error.
 
     With a `companion`, the block also writes a file of that name beside the draft. Both arrive, or neither.
+    Without one, the draft lies in the folder of `path`, where a model finds the weights that it shares.
     """
     target = _real(path)
     with _scratch_beside(target, path) as drafts:
-        draft = drafts / target.name
-        yield draft
         if companion:
-            _replace_all([drafts / companion, draft], target)
-        else:
+            yield drafts / target.name
+            _replace_all([drafts / companion, drafts / target.name], target)
+            return
+        draft = drafts.with_suffix(".draft.tmp")
+        try:
+            yield draft
             _settle(draft, target)
             draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -52,8 +52,6 @@ class Source:
 
     def check_target(self, target: Path) -> None:
         check_target(target, [".onnx"], self.files)
-        if target.is_dir():
-            raise OptsolveError(f"cannot write `{target}`: it is a folder")
         if companion := self._companion(target):
             check_target(target.resolve().with_name(companion), [".data"], self.files)
 
