@@ -1,4 +1,4 @@
-"""Orders, cycles and adjacency of a directed graph over the nodes 0..n-1. Nothing here recurses."""
+"""Orders, cycles, components and adjacency of a directed graph over the nodes 0..n-1. Nothing here recurses."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .index import Ints
+from .index import Ints, ints
 
 
 class CycleError(Exception):
@@ -67,3 +67,19 @@ def _cycle_among_waiting(successors: list[list[int]], waiting: list[int]) -> lis
         step_of[node] = len(step_of)
         node = blocker[node]
     return list(step_of)[step_of[node] :][::-1]
+
+
+def components(count: int, joined: Iterable[tuple[int, int]]) -> Ints:
+    """Each node's connected component, numbered by its least node."""
+    leader = list(range(count))
+
+    def find(node: int) -> int:
+        while leader[node] != node:
+            leader[node] = leader[leader[node]]
+            node = leader[node]
+        return node
+
+    for pair in joined:
+        first, second = sorted(map(find, pair))
+        leader[second] = first
+    return np.unique(ints(map(find, range(count))), return_inverse=True)[1]

@@ -5,20 +5,14 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from ..graph.units import format_amount
-from ..solver.verification import Verification
+from ..solver.verification import Verification, headline
 from .terminal import line
 
 
 def describe_verification(verdict: Verification, claimed_bound: object) -> Iterator[RenderableType]:
+    yield line(headline(verdict), "bold green" if verdict else "bold red")
     if not verdict:
-        yield line(f"rejected: {verdict.fault}", "bold red")
         return
-    if verdict.objective is None:
-        yield line("verified: nothing fits the budget", "bold green")
-    else:
-        yield line(
-            f"verified: the answer is valid and scores {format_amount(verdict.objective, verdict.unit)}", "bold green"
-        )
     if verdict.bound is None:
         yield line("Its bound was not checked: that would take a search.")
     else:

@@ -39,22 +39,22 @@ class Verification(Displayed):
         return json.dumps(self.to_dict(), indent=1)
 
     def __repr__(self) -> str:
-        return f"<Verification {printable(self._verdict)}>"
-
-    @property
-    def _verdict(self) -> str:
-        if not self:
-            return f"rejected: {self.fault}"
-        if self.objective is None:
-            return "verified: nothing fits the budget"
-        return f"verified: the answer is valid and scores {format_amount(self.objective, self.unit)}"
+        return f"<Verification {printable(headline(self))}>"
 
     def _page(self) -> Page:
-        yield Line(self._verdict, "bold")
+        yield Line(headline(self), "bold")
         if self.bound is not None:
             yield Line(f"A bound of {format_amount(self.bound, self.unit)} was recomputed and holds.")
         elif self:
             yield Line("Its bound was not checked: that would take a search.")
+
+
+def headline(verdict: Verification) -> str:
+    if not verdict:
+        return f"rejected: {verdict.fault}"
+    if verdict.objective is None:
+        return "verified: nothing fits the budget"
+    return f"verified: the answer is valid and scores {format_amount(verdict.objective, verdict.unit)}"
 
 
 def verify_answer(kind: ProblemKind, model: Model, options: Options, saved: Mapping[str, Any]) -> Verification:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...graph.errors import OptsolveError
 from ...graph.op import OpClass
-from .kernels import tensors_in, work
+from .kernels import storage_of, tensors_in, work
 from .schemas import Call
 from .sizes import SYMBOLIC, Sizes
 
@@ -53,10 +53,6 @@ def behaviour_of(node: Any, sizes: Sizes, example: Callable[[Any], Any]) -> Beha
 
 def missing_metadata(node: Any) -> OptsolveError:
     return OptsolveError(f'`{node.name}` has no size, because its meta["val"] is missing', hint=HOW_TO_TRACE)
-
-
-def storage_of(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def _foreign(node: Any, result: Any, example: Callable[[Any], Any]) -> Behaviour:

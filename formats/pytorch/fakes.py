@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .kernels import size_of, tensors_in
+from .kernels import size_of, storage_of, tensors_in
 
 NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
 _LARGEST_VALUE = 2**26
@@ -87,6 +87,6 @@ class Fakes(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
 
     def _forget(self, overwritten: list[Any]) -> None:
-        storages = {tensor.untyped_storage()._cdata for tensor in overwritten}
-        for tensor in [tensor for tensor in self._values if tensor.untyped_storage()._cdata in storages]:
+        storages = {storage_of(tensor) for tensor in overwritten}
+        for tensor in [tensor for tensor in self._values if storage_of(tensor) in storages]:
             del self._values[tensor]

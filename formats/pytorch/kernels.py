@@ -20,6 +20,10 @@ def size_of(tensor: Any) -> int:
     return int(tensor.numel() * tensor.element_size())
 
 
+def storage_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
 def bytes_touched(tensors: Iterable[Any]) -> int:
     """A broadcast view counts as no more than its storage."""
     distinct = {id(tensor): tensor for tensor in tensors}.values()

@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...graph.errors import OptsolveError
 from ...solver.device_map.problem import MAIN, Join, Workload
 from .fakes import NEEDS_VALUES, Fakes
-from .kernels import bytes_touched, launches_kernel, size_of, tensors_in, traffic, work
+from .kernels import bytes_touched, launches_kernel, size_of, storage_of, tensors_in, traffic, work
 from .parts import members_of, parts_inside, weigh
 
 
@@ -69,7 +69,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._last_part = MAIN
         for tensor in (*module.parameters(), *module.buffers()):
             self._origins[tensor] = _Origin(self._holder[id(tensor)])
-        self._weight_storages = {tensor.untyped_storage()._cdata for tensor in self._origins}
+        self._weight_storages = {storage_of(tensor) for tensor in self._origins}
         for member in module.modules():
             member.register_forward_pre_hook(self._enter, with_kwargs=True, prepend=True)
             member.register_forward_hook(self._leave)
@@ -105,7 +105,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if launches_kernel(op):
             part = self.workload.parts[0 if origin.part == MAIN else origin.part]
             part.kernels[work(op, args, kwargs or {}, result), traffic(op, operands, results)] += 1
-            activations = [t for t in operands + results if t.untyped_storage()._cdata not in self._weight_storages]
+            activations = [t for t in operands + results if storage_of(t) not in self._weight_storages]
             part.activations = max(part.activations, bytes_touched(activations))
         return result
 

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ...graph.graph import Graph
 from ...graph.op import Op
 from ...graph.tensor import Role, Tensor
-from .behaviour import Behaviour, behaviour_of, missing_metadata, storage_of
+from .behaviour import Behaviour, behaviour_of, missing_metadata
 from .hazards import Access, Aliases, hazards
-from .kernels import tensors_in
+from .kernels import storage_of, tensors_in
 from .sizes import Sizes, tensor_of
 
 _DENSE_VIEW = "Reshape"

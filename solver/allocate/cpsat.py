@@ -23,7 +23,7 @@ def improve(problem: AllocateProblem, best: Incumbent[Layout], run: Run) -> None
     model = CpModel()
     times = _Times(model, problem, best.answer)
     lives = times.lives()
-    arena = _SharedArena(model, lives, problem.size, best.answer.offsets, best.bound)
+    arena = Arena(model, lives, problem.size, best.answer.offsets, best.bound)
     overwrites = problem.schedule.overwrites
     for shares, buffer, result in zip(times.shares, overwrites.buffer, overwrites.result, strict=True):
         model.add(arena.distance(buffer, result) == 0).only_enforce_if(shares)
@@ -34,11 +34,6 @@ def improve(problem: AllocateProblem, best: Incumbent[Layout], run: Run) -> None
         best.offer(Layout(np.argsort([solution.value(step) for step in times.steps]), arena.offsets(solution)))
 
     minimize(model, arena.height, run, Effort(), offer, lambda bound: best.raise_bound(bound * arena.unit, CPSAT_PROOF))
-
-
-class _SharedArena(Arena):
-    def distance(self, block: int, other: int) -> LinearExprT:
-        return self._offsets[block] - self._offsets[other]
 
 
 class _Times:

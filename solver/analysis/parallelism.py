@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...graph.costs import op_time
+from ...graph.dag import components
 from ...graph.graph import Graph
 from ...graph.hardware import Device
-from ...graph.index import NOBODY, Ints, ints
+from ...graph.index import NOBODY, Ints
 from .levels import groups_of
 
 Edges = Sequence[tuple[int, int]]
@@ -37,7 +38,7 @@ def parallelism(graph: Graph, device: Device, level: Ints) -> dict[str, Any]:
         "speedup": sum(time) / slowest_path["time"] if any(time) else float(count > 0),
         "critical_path": {"by_ops": group(_heaviest_path([1] * count, edges)), "by_time": slowest_path},
         "levels": levels,
-        "subgraphs": [group(ops) for ops in groups_of(_components(count, edges))],
+        "subgraphs": [group(ops) for ops in groups_of(components(count, edges))],
     }
 
 
@@ -52,19 +53,3 @@ def _heaviest_path(weight: Sequence[int], edges: Edges) -> list[int]:
     while previous[path[-1]] != NOBODY:
         path.append(previous[path[-1]])
     return path[::-1]
-
-
-def _components(count: int, edges: Edges) -> Ints:
-    """By op: its connected component. They are numbered by their first ops."""
-    leader = list(range(count))
-
-    def find(op: int) -> int:
-        while leader[op] != op:
-            leader[op] = leader[leader[op]]
-            op = leader[op]
-        return op
-
-    for source, target in edges:
-        leader[find(target)] = find(source)
-    numbers: dict[int, int] = {}
-    return ints(numbers.setdefault(find(op), len(numbers)) for op in range(count))

@@ -3,9 +3,9 @@
 import math
 from fractions import Fraction
 
+from ...graph.dag import components
 from ...graph.units import format_bytes
 from ..incumbent import Incumbent, Proof
-from ..place.grouping import components
 from .problem import MAIN, Homes, MapProblem
 
 _WORK = Proof("work", "every part takes this long on its best device, and what the GPUs cannot store is streamed")

@@ -6,11 +6,12 @@ from operator import add
 
 import numpy as np
 
+from ...graph.dag import components
 from ...graph.index import NOBODY, Ints
 from ..incumbent import Incumbent, Proof
 from ..run import Run
 from .evaluate import evaluate, in_given_order
-from .grouping import components, distinct_pairs, sums
+from .grouping import distinct_pairs, sums
 from .obstacles import obstacle
 from .problem import SAME_DEVICE, Placement, PlaceProblem
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ...graph.dag import components
 from ...graph.errors import OptsolveError, did_you_mean
 from ...graph.graph import Graph
 from ...graph.hardware import Device
 from ...graph.index import NOBODY, Bools, Ints, ints
 from ...model import Model
-from .grouping import components
 
 
 def supported(graph: Graph, devices: Sequence[Device]) -> Bools:

@@ -47,6 +47,9 @@ class Arena:
         model.add_hint(multiple, hint // alignment)
         model.add(self._offsets[block] == multiple * (alignment // self.unit))
 
+    def distance(self, block: int, other: int) -> cp_model.LinearExprT:
+        return self._offsets[block] - self._offsets[other]
+
     def offsets(self, solution: Solution) -> Offsets:
         return ints(solution.value(offset) * self.unit for offset in self._offsets)
 

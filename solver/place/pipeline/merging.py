@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ....graph.dag import listed_rows
+from ....graph.dag import components, listed_rows
 from ....graph.index import NOBODY, Ints, ints
-from ..grouping import components, distinct_pairs
+from ..grouping import distinct_pairs
 from ..problem import NO_LINK, PlaceProblem
 from .blocks import Blocks
 
