@@ -14,8 +14,6 @@ from .program import Program
 from .scope import ANY_NAME
 from .unused import warn_of_unused_dims
 
-__all__ = ["Checked", "Symbol", "check_text"]
-
 
 @dataclass(frozen=True)
 class Checked:

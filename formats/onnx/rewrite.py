@@ -11,7 +11,7 @@ from ...model import Model
 from ...rules.emit import OpsetError, emitted
 from ...rules.match import Match
 from ...rules.wiring import Wiring
-from .comparing import ModelsDifferError, compare
+from .comparing import compare
 from .editing import Editor
 from .generality import Generality
 from .kernels import kernel_of
@@ -19,8 +19,6 @@ from .other_sizes import OtherSizes
 from .running import Session
 from .source import Source, checker_fault
 from .splicing import Fusion, Splicer
-
-__all__ = ["ModelsDifferError", "Rewriter"]
 
 
 class Rewriter:

@@ -32,10 +32,6 @@ class Rewritten:
         """The results of the stages, which are whole again under their own names."""
         return tuple(stage.ops[-1] for stage in self.stages)
 
-    @property
-    def extra_work(self) -> int:
-        return sum(op.work for op in self.graph.ops) - sum(op.work for op in self.original.ops)
-
 
 def rewrite(graph: Graph, stages: Iterable[Stage], taken: Iterable[str] = ()) -> Rewritten:
     """Each stage runs where its last op did. New tensors avoid the graph's names and those `taken`."""

@@ -76,8 +76,9 @@ def test_kept_halos_add_no_work_and_narrow_ones_less_than_recomputed_ones(tflite
     for _ in range(3):
         last = net.add(net.pointwise(net.window(net.pointwise(last, 8), 8), 2), last)
     graph = net.graph()
-    work = {halo: check(graph, [whole_stage(graph, 4, halo)]).extra_work for halo in HALOS}
-    assert 0 == work["keep"] < work["keep_narrow"] < work["recompute"] <= work["overlap"]
+    graphs = {halo: check(graph, [whole_stage(graph, 4, halo)]).graph for halo in HALOS}
+    work = {halo: sum(op.work for op in graphs[halo].ops) for halo in HALOS}
+    assert sum(op.work for op in graph.ops) == work["keep"] < work["keep_narrow"] < work["recompute"] <= work["overlap"]
 
 
 def test_a_window_takes_over_the_pad_before_it():

@@ -61,7 +61,8 @@ def test_a_price_is_what_the_rewritten_graph_needs(seed, options):
         live = dict(zip(names, memory_by_step(schedule, schedule.given_order).tolist(), strict=True))
         peak = max(live[name] for name in split.rewrite.steps)
         assert price.peak == peak or (options.reuse == "inplace" and price.peak < peak), stage
-        assert price.work == max(split.rewrite.extra_work, 0)
+        extra = sum(op.work for op in split.rewrite.graph.ops) - sum(op.work for op in split.rewrite.original.ops)
+        assert price.work == max(extra, 0)
         added = max(graph_overhead(split.graph) - graph_overhead(graph), 0)
         assert abs(price.overhead - added) <= TENSOR_BYTES * len(split.rewrite.steps)
         whole = [number for number, op in enumerate(graph.ops) if op.name not in stage.ops]
